@@ -152,13 +152,18 @@ class Results:
         return rates.drop(columns=["n_sd", "near_constant"])
 
     @cached_property
-    def notes(self) -> list[str]:
+    def data_notes(self) -> list[str]:
         """What a reader must know about each data set."""
         about = self._about
         if len(about) > 1:
             shared = [note for note in next(iter(about.values())) if all(note in own for own in about.values())]
             about = {"All data": shared} | {name: [n for n in own if n not in shared] for name, own in about.items()}
-        notes = [f"{name}: {'; '.join(own)}." for name, own in about.items() if own]
+        return [f"{name}: {'; '.join(own)}." for name, own in about.items() if own]
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """The notes on the data, the sources of published figures, and the table's own notes."""
+        notes = [*self.data_notes]
         if self.published is not None:
             sources = self.beside_published["published_source"].dropna().unique()
             notes += [f"Published: {source.rstrip('.')}." for source in sources]

@@ -6,15 +6,16 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib import rc_context
 from PIL import Image
 from scipy import stats
 
-from cfvision.audit.plots import tradeoff_figure
 from cfvision.cli import main
 from cfvision.csvio import read_table
 from cfvision.errors import UserError
@@ -22,6 +23,7 @@ from cfvision.experiments import figures
 from cfvision.experiments.cells import main_table
 from cfvision.experiments.published import read_published
 from cfvision.experiments.results import Results
+from cfvision.settings import build
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from font")
 ODD = r"=[a]_b & 5% <i>#{x}</i> | $\input ~^ α É 漢"
@@ -154,9 +156,19 @@ def test_runs_that_have_moved_are_asked_for_and_the_report_is_kept(out, tmp_path
 
 def test_a_front_names_the_rows_that_it_lacks(out, monkeypatch):
     drawn = []
-    monkeypatch.setattr(figures, "tradeoff_plot", lambda table, *_: drawn.append(tradeoff_figure(table)))
+    monkeypatch.setattr(figures, "save", lambda figure, *_: drawn.append(figure))
     figures.Tradeoff().draw(Results.open(out), out / "unwritten.png")
     assert drawn[0].axes[0].get_xlabel().endswith("not shown: ckd")
+
+
+def test_each_figures_file_says_what_its_data_is(out, tmp_path):
+    results = Results.open(out)
+    for settings in results.spec.figures:
+        with rc_context({"svg.fonttype": "none"}):
+            build(settings, figures.TableFigure, "figures").draw(results, tmp_path / "figure.svg")
+        page = ElementTree.parse(tmp_path / "figure.svg").getroot()
+        [caption] = [text for text in page.findall(".//{*}text") if text.text == "toy: written by hand."]
+        assert 0 < float(caption.get("y")) < float(page.get("viewBox").split()[3])
 
 
 def test_group_rates_are_means_over_seeds(out):

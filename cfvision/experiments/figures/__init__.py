@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from cfvision.audit.plots import tradeoff_plot
+from cfvision.audit.plots import tradeoff_figure
+from cfvision.experiments.figures.canvas import save
 from cfvision.experiments.results import Results
 
 
@@ -34,4 +35,5 @@ class Tradeoff(TableFigure):
         table = results.table
         if self.x in table and self.y in table and len(shown := table.dropna(subset=[self.x, self.y])):
             # A panel's other rows go too, so that it names the methods that its front has not met.
-            tradeoff_plot(table.merge(shown[["data", "backbone"]].drop_duplicates()), path, self.x, self.y)
+            rows = table.merge(shown[["data", "backbone"]].drop_duplicates())
+            save(tradeoff_figure(rows, self.x, self.y), results, path)

@@ -42,7 +42,7 @@ class Curves(TableFigure):
             if f"{split}/{figure}" in history
         }
         methods, settings = list(history["method"].unique()), history.groupby(["data", "backbone"], sort=False)
-        with panels(path, len(titles) * len(settings), 3.4, 3.1, across=len(titles)) as (figure, all_axes):
+        with panels(results, path, len(titles) * len(settings), 3.4, 3.1, across=len(titles)) as (figure, all_axes):
             places = iter(all_axes)
             for (data, backbone), runs in settings:
                 for number, (column, title) in enumerate(titles.items()):

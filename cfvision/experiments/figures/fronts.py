@@ -54,7 +54,7 @@ class DeferralFronts(TableFigure):
             method: {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
             for number, method in enumerate(results.spec.methods)
         }
-        with panels(path, len(titles), 4.2, 3.8) as (figure, all_axes):
+        with panels(results, path, len(titles), 4.2, 3.8) as (figure, all_axes):
             for axes, (data, backbone) in zip(all_axes, titles.to_numpy(), strict=True):
                 axes.set_title(data if titles["data"].is_unique else f"{data} · {backbone}", loc="left")
                 self._panel(axes, points[(points["data"] == data) & (points["backbone"] == backbone)], styles)

@@ -29,7 +29,7 @@ class GroupRates(TableFigure):
             return
         targets = rates["target"].nunique()
         height = 1.5 + 0.26 * parts["method"].nunique().max()
-        with panels(path, len(parts), 4.6, height, across=2 if targets == 2 else 3) as (_, all_axes):
+        with panels(results, path, len(parts), 4.6, height, across=2 if targets == 2 else 3) as (_, all_axes):
             for axes, ((data, backbone, target), rows) in zip(all_axes, parts, strict=True):
                 methods = list(rows["method"].unique())
                 rows = rows.assign(y=rows["method"].map(methods.index), rate=100 * rows["accuracy"])

@@ -36,7 +36,7 @@ class PooledGap(TableFigure):
             return
         looks = zip(runs["method"].unique(), cycle(COLOURS), cycle(["-", "--"]))  # Two rules may coincide.
         styles = {method: {"color": colour, "linestyle": line, "label": method} for method, colour, line in looks}
-        with panels(path, len(parts), 4.6, 3.2, across=2 if len(parts) == 4 else 3) as (figure, all_axes):
+        with panels(results, path, len(parts), 4.6, 3.2, across=2 if len(parts) == 4 else 3) as (figure, all_axes):
             for axes, (names, rows) in zip(all_axes, parts, strict=True):
                 for method, seeds in rows.groupby("method", sort=False)["run"]:
                     gaps = pd.concat([_served(results.folder(run), rules[run]) for run in seeds], axis=1)

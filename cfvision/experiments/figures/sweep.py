@@ -43,7 +43,7 @@ class Sweep(TableFigure):
             raise UserError(f"These data labels do not set {self.setting} to a number: {some(unset)}.")
         table = table.assign(x=table["data"].map(places)).sort_values("x", kind="stable")
         lines = table.groupby(["backbone", "method"] if table["backbone"].nunique() > 1 else ["method"], sort=False)
-        with panels(path, len(metrics), 3.8, 3.4) as (figure, all_axes):
+        with panels(results, path, len(metrics), 3.8, 3.4) as (figure, all_axes):
             for axes, metric in zip(all_axes, metrics, strict=True):
                 for number, (names, rows) in enumerate(lines):
                     _line(axes, rows, metric, number, " · ".join(names))
