@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.cli.options import add_data_arguments, data_settings
-from cfvision.cli.reproduce import add_cluster_arguments, chosen_cluster, watch
+from cfvision.cli.options import add_cluster_arguments, add_data_arguments, chosen_cluster, data_settings
 from cfvision.editing.compute import PRECISIONS, Compute, Shard
 from cfvision.errors import UserError
 from cfvision.presets import Settings, preset_names
@@ -93,18 +92,19 @@ def _launch(
     from cfvision.editing.plan import make_plan
     from cfvision.editing.store import Store
     from cfvision.experiments.edits import EditJob, anchored
-    from cfvision.experiments.launch import launch, require_done
+    from cfvision.experiments.launch import launch, require_done, watch
     from cfvision.experiments.launch.ledger import Ledger
     from cfvision.experiments.weights import fetch_weights
 
     out, recipe, store = args.out.absolute(), anchored(recipe), Store(args.out)
     store.stored_info()  # Refuses a folder that holds something else.
     job = EditJob(out, data_settings(args), data_root(args.root), recipe, len(make_plan(manifest, recipe)))
-    tasks, ledger, before = job.tasks(cluster, compute), Ledger(out / "jobs"), len(store.records())
+    ledger, before = Ledger(out / "jobs"), len(store.records())
+    tasks = job.tasks(cluster, ledger, compute)
     if not all(task.done for task in tasks):
         fetch_weights([], [recipe])
     launch(tasks, ledger, out, cluster)
-    if (states := watch(tasks, ledger, args)) is None:
+    if (states := watch(tasks, ledger, args.out, cluster, args.detach)) is None:
         return
     require_done(states, args.out)
     # Nothing is left to make, so this checks the folder against the recipe and counts it.

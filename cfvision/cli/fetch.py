@@ -2,7 +2,7 @@
 
 import argparse
 
-from cfvision.cli.reproduce import add_table_arguments, chosen_table
+from cfvision.cli.options import add_table_arguments, chosen_table
 from cfvision.terminal import log
 
 

@@ -2,9 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cfvision.errors import UserError
-from cfvision.presets import Settings
+from cfvision.presets import Settings, preset_names
+
+if TYPE_CHECKING:
+    from cfvision.experiments.launch.cluster import Cluster
+    from cfvision.experiments.spec import TableSpec
 
 
 def add_root_argument(parser: argparse._ActionsContainer) -> None:
@@ -39,3 +44,40 @@ def data_settings(args: argparse.Namespace) -> Settings:
     if overrides or not isinstance(data, dict):
         raise UserError(f"Unknown option --{next(iter(overrides), 'data')}. Other settings here start with --data.")
     return merge(data_preset(args.data), label_settings(args), data)
+
+
+def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that choose a table and its settings."""
+    parser.add_argument("table", metavar="TABLE", help="see `cfvision list tables`; or your own YAML file")
+    parser.add_argument("--scale", default="small", metavar="small | paper", help="default: small")
+    parser.add_argument("--only", nargs="+", default=[], metavar="LABEL", help="keep these data, backbones or methods")
+    parser.add_argument("--editor", metavar="HUB_ID | DIR", help="for the table's edits, in place of their recipes'")
+    parser.set_defaults(overrides=[])
+    parser.epilog = "Any setting of `cfvision train` can follow, and applies to every run: --epochs 2."
+
+
+def add_cluster_arguments(parser: argparse._ActionsContainer) -> None:
+    """Add the options that choose a launcher."""
+    examples = ", ".join(preset_names("cluster"))
+    parser.add_argument("--cluster", metavar="FILE", help=f"launch jobs as this file says, or one of: {examples}")
+    parser.add_argument("--detach", action="store_true", help="with --cluster, return once the jobs are launched")
+
+
+def chosen_table(args: argparse.Namespace) -> tuple["TableSpec", Settings]:
+    """The table that the options name, and the settings that they give every run."""
+    from cfvision.experiments.spec import load_table, narrow, overridden
+    from cfvision.settings import merge, parse_overrides
+
+    spec = narrow(load_table(args.table, args.scale, args.seeds), args.only)
+    overrides = parse_overrides(args.overrides) | ({"root": str(args.root)} if args.root else {})
+    overrides = merge({"machine.devices": overrides.pop("devices")} if "devices" in overrides else {}, overrides)
+    return overridden(spec, overrides), overrides
+
+
+def chosen_cluster(args: argparse.Namespace) -> "Cluster | None":
+    """The launcher that the options name, if any."""
+    from cfvision.experiments.launch.cluster import load_cluster
+
+    if args.detach and not args.cluster:
+        raise UserError("--detach needs --cluster, such as --cluster local.")
+    return load_cluster(args.cluster) if args.cluster else None

@@ -12,6 +12,7 @@ from cfvision.editing.plan import make_plan
 from cfvision.editing.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from cfvision.editing.weights import find_weights
 from cfvision.experiments.launch.cluster import Cluster, Slurm
+from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.local import find_slots
 from cfvision.experiments.launch.task import Task
 from cfvision.files import stable_hash
@@ -31,15 +32,18 @@ class EditJob:
     recipe: Recipe
     count: int
 
-    def tasks(self, cluster: Cluster | None, compute: Compute | None = None) -> list[Task]:
-        """Its shards: by default, one for each process that a local launcher runs at once."""
+    def tasks(self, cluster: Cluster | None, ledger: Ledger, compute: Compute | None = None) -> list[Task]:
+        """Its shards: by default, one for each process that a local launcher runs at once.
+
+        While any shard is queued or running their number stays, since those of another division would overlap it.
+        """
         compute, shards = compute or Compute(), 1
         if isinstance(cluster, Slurm):
             compute = replace(compute, device=compute.device or ("cuda" if cluster.gpu else "cpu"))
             shards = cluster.edit_shards
         elif cluster:
             shards = cluster.edit_shards or len(find_slots(cluster)[0])
-        shards = min(shards, self.count)
+        shards = ledger.shards_under_way(self.folder) or min(shards, self.count)
         settings = {
             "data": self.data,
             "root": self.root and str(self.root),

@@ -3,13 +3,16 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
+from cfvision.experiments.earlier import earlier_identities
 from cfvision.experiments.edits import EditJob, lacking_edits, table_recipe
 from cfvision.experiments.launch.cluster import Cluster
+from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.task import Task
 from cfvision.experiments.manifests import Manifests, data_key
 from cfvision.experiments.published import is_shipped
@@ -17,7 +20,7 @@ from cfvision.experiments.report import outputs
 from cfvision.experiments.results import FORMAT
 from cfvision.experiments.spec import TableSpec, Trial, describe, trials
 from cfvision.files import read_text, read_versioned, stable_hash, write_text
-from cfvision.presets import Settings
+from cfvision.presets import Settings, is_yaml
 from cfvision.terminal import log
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
 from cfvision.training.inputs import run_fingerprint
@@ -94,6 +97,11 @@ class Plan:
         plan.unplanned = [trial for index, (trial, _) in enumerate(configs) if index not in jobs]
         return plan
 
+    @property
+    def ledger(self) -> Ledger:
+        """The record of jobs, which tables with the same runs share."""
+        return Ledger(self.runs / "jobs")
+
     def add(self, config: RunConfig) -> Job:
         """The job with these settings, after that of its teacher.
 
@@ -105,9 +113,8 @@ class Plan:
         if key not in self._fingerprints:
             self._fingerprints[key] = run_fingerprint(before, self.manifests.of(before))
         fingerprint = self._fingerprints[key]
-        made = ([folder.name, *self._reviews[folder]] for folder in edits)
-        digest = stable_hash(config.identity(), fingerprint, *made)
-        name = f"{config.data['name']}-{'+'.join(Path(part).stem for part in config.method.split('+'))}-{digest[:12]}"
+        made = [[folder.name, *self._reviews[folder]] for folder in edits]
+        name = self._name(config, fingerprint, *made, *[teacher] * _teacher_from_file(config))
         data = {part: fingerprint[part] for part in ("labels", "inputs", *["pairs"] * (not edits))}
         return self.jobs.setdefault(name, Job(name, config, teacher, edits, data))
 
@@ -117,7 +124,7 @@ class Plan:
 
     def tasks(self, cluster: Cluster | None) -> list[Task]:
         """The shards of edits, then the runs."""
-        shards = {folder: job.tasks(cluster) for folder, job in self.edits.items()}
+        shards = {folder: job.tasks(cluster, self.ledger) for folder, job in self.edits.items()}
         labels = {job.name: _label(trial) for trial, job in self.cells}
         tasks = [task for own in shards.values() for task in own]
         for name, job in self.jobs.items():
@@ -194,6 +201,17 @@ class Plan:
             self._pairs[key] = [*given, *(job.folder for job in jobs)]
         return self._pairs[key]
 
+    @cached_property
+    def _earlier(self) -> dict[str, list[Settings]]:
+        return earlier_identities(self.runs)
+
+    def _name(self, config: RunConfig, *inputs: object) -> str:
+        """A run's name, or the one that it was given before a release added a setting."""
+        identity, methods = config.identity(), "+".join(Path(part).stem for part in config.method.split("+"))
+        earlier = self._earlier.get(stable_hash(identity), []) if self._earlier else []
+        names = [f"{config.data['name']}-{methods}-{stable_hash(own, *inputs)[:12]}" for own in (identity, *earlier)]
+        return next((name for name in names if (self.runs / name).exists()), names[0]) if earlier else names[0]
+
     def _before_edits(self, config: RunConfig) -> RunConfig:
         return config.model_copy(update={"pairs": [folder for folder in config.pairs if folder not in self.edits]})
 
@@ -217,6 +235,12 @@ def configure(spec: TableSpec, overrides: Settings) -> list[tuple[Trial, RunConf
                 raise UserError(f"In the row {trial.method} on {trial.data}: {error}") from None
         configs.append((trial, config.model_copy(update={"seed": trial.seed})))
     return configs
+
+
+def _teacher_from_file(config: RunConfig) -> bool:
+    """Whether a user's own YAML file defines the teacher, so that the student's settings do not show a change to it."""
+    teacher = config.teacher
+    return bool(teacher and not teacher.run and any(map(is_yaml, [*teacher.method.split("+"), teacher.backbone or ""])))
 
 
 def _label(trial: Trial) -> str:

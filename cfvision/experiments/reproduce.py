@@ -8,7 +8,6 @@ from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError
 from cfvision.experiments.launch import launch, tally
 from cfvision.experiments.launch.cluster import Cluster
-from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.task import Task
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.report import SHEET
@@ -17,13 +16,12 @@ from cfvision.files import stable_hash
 from cfvision.terminal import log
 
 
-def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool = False) -> tuple[list[Task], Ledger]:
+def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool = False) -> list[Task]:
     """Launch what is neither done nor under way. One failure does not stop the rest.
 
     On a cluster, weights are fetched first, for nodes without a network, and a last job writes the report.
     """
     _require_whole(plan)
-    ledger = Ledger(plan.runs / "jobs")
     tasks = [task for task in plan.tasks(cluster) if task.kind == "edit" or not edits_only]
     if not tasks:
         raise UserError("The table has no edits to make: its data has all the pairs that it asks for.")
@@ -37,14 +35,14 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
         names = [task.name for task in tasks]
         name = f"report-{stable_hash(str(out.absolute()), names)[:12]}"
         last = [Task(name, "report", "the report", str(out.absolute()), names)]
-    launch([*tasks, *last], ledger, out, cluster, plan.manifests)
-    return tasks, ledger
+    launch([*tasks, *last], plan.ledger, out, cluster, plan.manifests)
+    return tasks
 
 
 def dry_run(plan: Plan, cluster: Cluster | None) -> None:
     """Print each task with its state, and what is missing. Nothing is written."""
     tasks = plan.tasks(cluster)
-    states = Ledger(plan.runs / "jobs").states(tasks)
+    states = plan.ledger.states(tasks)
     width = max((len(task.name) for task in tasks), default=0)
     for task in tasks:
         print(f"{states[task.name].word:8} {task.name:{width}}  {task.label}")

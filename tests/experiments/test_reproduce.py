@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import sys
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +17,9 @@ from PIL import Image
 from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.sources import Files
-from cfvision.experiments import manifests
-from cfvision.experiments.launch import queue, slurm
+from cfvision.errors import UserError
+from cfvision.experiments import earlier, manifests
+from cfvision.experiments.launch import launch, queue, slurm
 from cfvision.experiments.launch.cluster import Slurm
 from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.supervisor import take_slots
@@ -24,6 +27,7 @@ from cfvision.experiments.launch.worker import perform
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
 from cfvision.files import write_text
+from cfvision.methods.losses import MeanLoss
 from cfvision.training import reviews
 from cfvision.training import run as training
 
@@ -162,6 +166,43 @@ def test_names_follow_settings_and_content_but_not_places(face_table, faces, tmp
     assert names(faces) != names(copy)
 
 
+def test_a_student_is_renamed_when_the_file_of_its_teacher_changes(write_table, tmp_path):
+    table = write_table(methods={"kd": {"teacher.method": str(tmp_path / "mine.yaml")}})
+    names = []
+    for text in "aug: true", "aug: false":
+        (tmp_path / "mine.yaml").write_text(text)
+        names += plan_of(table, tmp_path).jobs
+    assert len(set(names)) == 4
+
+
+def test_a_release_that_adds_a_setting_keeps_the_runs(write_table, tmp_path, command, trained, monkeypatch):
+    class Before(MeanLoss):
+        def __init__(self):
+            super().__init__()
+
+    class After(MeanLoss):
+        def __init__(self, added: float = 0.0):
+            super().__init__()
+
+    monkeypatch.setitem(sys.modules, "mine", mine := SimpleNamespace(Loss=Before))
+    own = {"loss.class_path": "mine.Loss"}
+    table = write_table(methods={"kd": own | {"teacher.settings": own}})
+    command("reproduce", table, "--out", tmp_path)
+    before, runs = (tmp_path / "table.csv").read_text(), tmp_path / "runs"
+    names = set(plan_of(table, runs).jobs)
+    mine.Loss = After
+    assert names.isdisjoint(plan_of(table, tmp_path / "empty").jobs)
+
+    monkeypatch.setattr(earlier, "distributions", lambda name: [SimpleNamespace(version="later")])
+    next(runs.glob("*-kd-*/done")).unlink()
+    command("reproduce", table, "--out", tmp_path)
+    assert trained == ["erm", "kd", "kd"]
+    assert {path.parent.name for path in runs.glob("*/done")} == names
+    assert (tmp_path / "table.csv").read_text() == before
+    [(_, changed)] = plan_of(table, runs, loss={"added": 1}).cells
+    assert changed.name not in names
+
+
 def test_a_queued_run_refuses_data_that_has_changed(face_table, faces, tmp_path):
     [task] = plan_of(face_table(methods=["erm"]), tmp_path, root=str(faces)).tasks(None)
     ledger = Ledger(tmp_path / "jobs")
@@ -236,6 +277,22 @@ def test_slurm_arrays_follow_the_stages(face_table, faces, editor, tmp_path):
     assert (run["additional_parameters"]["gpus_per_node"], run["dependency"]) == ("1", "afterany:7_0:7_1")
     many = {f"8_{index}" for index in range(900)}
     assert slurm.parameters(tasks[-1], many, cluster)["dependency"] == "afterany:8"
+
+
+def test_shards_keep_their_number_while_any_is_under_way(face_table, faces, editor, tmp_path):
+    plan = plan_of(face_table(methods=["erm"], edits={"custom": [{"editor": str(editor)}]}), tmp_path, root=str(faces))
+    three, five = (Slurm(launcher="slurm", edit_shards=count) for count in (3, 5))
+    *shards, _ = plan.tasks(three)
+    planned_meanwhile = plan.tasks(five)
+    with plan.ledger.add("local", tmp_path, [shards[1:2]]).life():
+        for cluster in five, None:
+            *again, run = plan.tasks(cluster)
+            assert [task.settings["shard"] for task in again] == [[0, 3], [1, 3], [2, 3]]
+            assert run.needs == [task.name for task in shards]
+        with pytest.raises(UserError, match="has just launched"):
+            launch(planned_meanwhile, plan.ledger, tmp_path, None)
+    assert len(plan.ledger.submissions()) == 1
+    assert len(plan.tasks(five)) == 5 + 1
 
 
 def test_nothing_starts_while_the_queue_cannot_be_read(write_table, tmp_path, command, trained, monkeypatch):

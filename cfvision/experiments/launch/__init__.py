@@ -32,8 +32,11 @@ def launch(
         cluster: Where they run.
         manifests: Data that this process has already read.
     """
-    ledger.enrol(out, [task for task in tasks if task.kind != "report"])
     with ledger.submitting():
+        for folder, count in {task.folder: task.settings["shard"][1] for task in tasks if task.kind == "edit"}.items():
+            if ledger.shards_under_way(Path(folder)) not in (None, count):
+                raise UserError(f"Another command has just launched the edits of {folder}. Repeat this one.")
+        ledger.enrol(out, [task for task in tasks if task.kind != "report"])
         states = ledger.states(tasks)
         if not (todo := _unclaimed(tasks, states)):
             return
@@ -51,8 +54,17 @@ def launch(
         alive.release()
 
 
-def wait(tasks: Sequence[Task], ledger: Ledger) -> dict[str, State]:
-    """Wait until none of the tasks is queued or running, and return their states."""
+def watch(
+    tasks: Sequence[Task], ledger: Ledger, out: Path, cluster: Cluster | None, detach: bool
+) -> dict[str, State] | None:
+    """Wait until none of the tasks is queued or running, and return their states; with `detach`, leave them be."""
+    if cluster and not all(task.done for task in tasks):
+        log.info(
+            f"The jobs carry on without this terminal. `cfvision status {out}` shows them, "
+            f"and `cfvision cancel {out}` stops them."
+        )
+        if detach:
+            return None
     pause, told = 0.5, ""
     while True:
         try:

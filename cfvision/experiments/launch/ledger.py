@@ -7,6 +7,7 @@ that does not.
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -173,6 +174,17 @@ class Ledger:
             else:
                 states[name] = State("stopped", f"It was cancelled or killed; see the output in {submission.path}.")
         return states
+
+    def under_way(self, names: Collection[str]) -> set[str]:
+        """Those of these tasks that are queued or running."""
+        return {name for name, state in self.attempts(names).items() if state.word in ACTIVE}
+
+    def shards_under_way(self, folder: Path) -> int | None:
+        """Into how many shards a pair folder's edits are divided, if any of them is queued or running."""
+        shard = re.compile(rf"{re.escape(folder.name)}-\d+-of-(\d+)")
+        names = (name for submission in self.submissions() for job in submission.jobs for name in job)
+        counts = {name: int(match[1]) for name in names if (match := shard.fullmatch(name))}
+        return max((counts[name] for name in self.under_way(counts)), default=None)
 
     def _attempt(self, name: str, submission: Submission) -> State | None:
         attempt = read_versioned(self.path / f"{name}.json", FORMAT)

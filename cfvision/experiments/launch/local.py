@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import Local
-from cfvision.experiments.launch.ledger import ACTIVE, Ledger, Submission
+from cfvision.experiments.launch.ledger import Ledger, Submission
 from cfvision.experiments.launch.task import Task
 from cfvision.experiments.launch.worker import perform
 from cfvision.terminal import log
@@ -31,16 +31,11 @@ def run_here(tasks: Sequence[Task], ledger: Ledger, submission: Submission, mani
     with crew(machine):
         for number, task in enumerate(tasks, 1):
             log.info(f"{task.kind.title()} {number} of {len(tasks)}: {task.label}")
-            if others := under_way(ledger, set(task.needs) - own):
+            if others := ledger.under_way(set(task.needs) - own):
                 log.info(f"Waiting for {min(others)}, which another command has started.")
-            while others := under_way(ledger, others):
+            while others := ledger.under_way(others):
                 time.sleep(PAUSE)
             perform(task, ledger, submission, manifests)
-
-
-def under_way(ledger: Ledger, names: set[str]) -> set[str]:
-    """Those of these tasks that are queued or running."""
-    return {name for name, state in ledger.attempts(names).items() if state.word in ACTIVE}
 
 
 def find_slots(cluster: Local) -> tuple[list[str], int]:

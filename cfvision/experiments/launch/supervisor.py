@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cfvision.experiments.launch.ledger import FORMAT, Ledger, Submission
-from cfvision.experiments.launch.local import PAUSE, under_way
+from cfvision.experiments.launch.local import PAUSE
 from cfvision.experiments.launch.queue import QueueUnavailable
 from cfvision.experiments.launch.task import Task
 from cfvision.experiments.launch.worker import log_to_stderr, perform
@@ -35,7 +35,7 @@ def supervise(ledger: Ledger, submission: Submission) -> None:
     running: dict[int, tuple[Any, Task, Counter[str]]] = {}
     while pending or running:
         with suppress(QueueUnavailable):
-            elsewhere = under_way(ledger, elsewhere)
+            elsewhere = ledger.under_way(elsewhere)
         for task in [
             task for task in pending if unfinished.isdisjoint(task.needs) and elsewhere.isdisjoint(task.needs)
         ]:
