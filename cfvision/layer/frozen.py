@@ -1,7 +1,8 @@
 """Per-group corrections, fitted once on held-out scores, so that a prediction needs no batch and no label."""
 
 import math
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ from cfvision.layer.errors import ConvergenceError, LayerError
 from cfvision.layer.inputs import Batch, Box
 from cfvision.layer.projection import FairnessLayer
 
-MOST_ROUNDS = 200
+MOST_ROUNDS = 50
+MOST_STARTS = 20
+OPEN = (-math.inf, math.inf)
 
 
 def fit_corrections(
@@ -78,31 +81,66 @@ def _affine_maps(
         whiten[present, :, : int(kept.sum())] = vectors[kept].T / values[kept]
         basis[rows] = inputs[rows] @ whiten[present]
     solutions = [
-        _least_change(scores, group, groups, basis, matrix, limit, box or (-math.inf, math.inf))
+        _least_change(_Maps(scores, group, groups, basis, matrix, limit), box)
         for scores, limit in zip(batch.scores.unbind(1), limits, strict=True)
     ]
     return whiten @ torch.stack(solutions, 2)
 
 
-def _least_change(
-    scores: Tensor, group: Tensor, groups: int, basis: Tensor, matrix: Tensor, limits: Limits, box: Box
-) -> Tensor:
-    """The coordinates, of shape (groups, basis), for one column. A box takes Newton rounds, each a small projection."""
-    change = basis.new_zeros(groups, basis.shape[1])
-    tolerance = 1e-10 * max(1.0, scores.clamp(*box).abs().max().item())
-    for count in range(MOST_ROUNDS):
-        moved = scores + (basis * change[group]).sum(1)
-        fair = moved.clamp(*box)
-        statistics = matrix @ fair
-        if limits.excess(statistics.cpu().numpy(), 0 * limits.lower) <= tolerance:
-            return change
-        # A clipped score keeps a fading slope, or a group that is clipped whole could never come back.
-        slopes = matrix * torch.where(fair == moved, 1.0, 0.5 / (1 + count)).to(matrix)
-        sums = slopes.new_zeros(len(matrix), groups)
-        rows = torch.stack([sums.index_add(1, group, slopes * axis) for axis in basis.T], 2).flatten(1)
-        now = statistics.cpu().numpy()
-        step = replace(limits, lower=limits.lower - now, upper=limits.upper - now)
-        change += dual.solve(rows.new_zeros(change.numel()), rows, step, None).scores.view_as(change)
-    raise ConvergenceError(
-        "Found no per-group maps that meet equalized odds within the box. Raise eps or widen bounds."
-    )
+@dataclass
+class _Maps:
+    """The affine maps of one column of scores. A *change* is their coordinates, of shape (groups, basis)."""
+
+    scores: Tensor
+    group: Tensor
+    groups: int
+    basis: Tensor
+    matrix: Tensor
+    limits: Limits
+
+    def apply(self, change: Tensor) -> Tensor:
+        return self.scores + (self.basis * change[self.group]).sum(1)
+
+    def change_to(self, goal: Tensor) -> Tensor:
+        """The change that comes closest to these scores."""
+        products = self.basis * (goal - self.scores)[:, None]
+        return products.new_zeros(self.groups, products.shape[1]).index_add(0, self.group, products)
+
+    def settle(self, start: Tensor, box: Box) -> Tensor:
+        """From the maps that give `start`, take Newton rounds, each a small projection, until the limits hold."""
+        change, matrix, limits = self.change_to(start), self.matrix, self.limits
+        tolerance = 1e-10 * max(1.0, self.scores.clamp(*box).abs().max().item())
+        for count in range(MOST_ROUNDS):
+            moved = self.apply(change)
+            fair = moved.clamp(*box)
+            now = (matrix @ fair).cpu().numpy()
+            if limits.excess(now, 0 * limits.lower) <= tolerance:
+                return change
+            # A clipped score keeps a fading slope, or a group that is clipped whole could never come back.
+            slopes = matrix * torch.where(fair == moved, 1.0, 0.5 / (1 + count)).to(matrix)
+            sums = slopes.new_zeros(len(matrix), self.groups)
+            rows = torch.stack([sums.index_add(1, self.group, slopes * axis) for axis in self.basis.T], 2).flatten(1)
+            step = replace(limits, lower=limits.lower - now, upper=limits.upper - now)
+            change += dual.solve(rows.new_zeros(change.numel()), rows, step, None).scores.view_as(change)
+        raise ConvergenceError("Found no per-group maps that meet equalized odds. Raise eps or widen bounds.")
+
+
+def _least_change(maps: _Maps, box: Box | None) -> Tensor:
+    """Without a box the problem is convex, and one round solves it.
+
+    With one, the rounds can cycle, or clip all scores to one value. So they run from several starts, and the least
+    change wins: from the scores, and from the answer without a box, drawn ever closer to a point inside it. That only
+    narrows the gaps, so a start with nothing clipped meets the limits as it stands.
+    """
+    free = maps.settle(maps.scores, OPEN)
+    if box is None:
+        return free
+    starts, centre = [maps.scores, maps.apply(free)], maps.scores.clamp(*box).mean()
+    while len(starts) < MOST_STARTS and not starts[-1].clamp(*box).equal(starts[-1]):
+        starts.append(centre.lerp(starts[-1], 0.5))
+    changes = []
+    for start in starts:
+        with suppress(LayerError):
+            changes.append(maps.settle(start, box))
+    changes = changes or [maps.settle(centre, box)]  # One score for all has no gap.
+    return min(changes, key=lambda change: float((maps.apply(change).clamp(*box) - maps.scores).norm()))
