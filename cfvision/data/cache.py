@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from cfvision.cores import count_cores
 from cfvision.errors import UserError, some
 from cfvision.files import atomic, stable_hash
 from cfvision.terminal import log, progress
@@ -24,18 +26,33 @@ FORMAT = 1
 IMAGES_PER_TASK = 8
 CHUNK = 32 * IMAGES_PER_TASK
 DEFAULT_LIMIT_GB = 50  # All of CelebA at 256 px takes 40.
+KEPT_BYTES = 2**28  # All of CIFAR-10 takes 184 MB.
 ABANDONED_SECONDS = 24 * 3600
 Decode = Callable[[int, int], NDArray[np.uint8]]
 
 
 @dataclass(frozen=True)
 class MappedArray:
-    """Rows of a `.npy` file. It is mapped afresh for each batch, so workers copy nothing and memory stays flat."""
+    """Rows of a `.npy` file, of which workers copy nothing.
+
+    A small file stays mapped. A large one is mapped afresh for each batch, since a scheduler may count the mapped pages
+    against every process that holds them.
+    """
 
     path: Path
 
     def __call__(self, rows: NDArray[np.intp]) -> NDArray[Any]:
-        return np.asarray(np.load(self.path, mmap_mode="r")[rows])
+        return np.asarray((self._map() if self._kept is None else self._kept)[rows])
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return MappedArray, (self.path,)
+
+    @cached_property
+    def _kept(self) -> NDArray[Any] | None:
+        return self._map() if self.path.stat().st_size <= KEPT_BYTES else None
+
+    def _map(self) -> NDArray[Any]:
+        return np.load(self.path, mmap_mode="r")
 
 
 @dataclass(frozen=True)
@@ -124,7 +141,7 @@ def _decode_all(decode: Decode, count: int, side: int, file: BinaryIO | None) ->
     def read_many(start: int) -> bytes:
         return b"".join(map(read, range(start, min(start + IMAGES_PER_TASK, count))))
 
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool, progress() as bar:
+    with ThreadPoolExecutor(min(16, count_cores())) as pool, progress() as bar:
         for start in bar.track(range(0, count, CHUNK), description="Reading images"):
             for pixels in pool.map(read_many, range(start, min(start + CHUNK, count), IMAGES_PER_TASK)):
                 if file:

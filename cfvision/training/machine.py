@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from cfvision.cores import count_cores
 from cfvision.errors import UserError
 from cfvision.presets import Settings
 from cfvision.settings import part_class
@@ -55,8 +56,3 @@ def pick_workers(machine: MachineConfig, device: torch.device, images: bool) -> 
         return machine.workers
     cores = int(os.environ.get("SLURM_CPUS_PER_TASK") or count_cores() // machine.devices)
     return min(MAX_WORKERS, max(0, cores - 1)) if images and device.type == "cuda" else 0
-
-
-def count_cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

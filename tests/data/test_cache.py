@@ -1,5 +1,6 @@
 import errno
 import os
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -36,6 +37,14 @@ def test_a_cache_is_used_after_it_has_filled_the_disk(monkeypatch):
     first = reader()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     assert reader() == first
+
+
+@pytest.mark.parametrize("kept", [0, cache.KEPT_BYTES])
+def test_a_reader_reaches_another_process_without_its_pixels(monkeypatch, kept):
+    monkeypatch.setattr(cache, "KEPT_BYTES", kept)
+    sent = pickle.dumps(reader())
+    assert len(sent) < PIXELS.nbytes / 10
+    assert np.array_equal(pickle.loads(sent)(np.array([5, 2, 5])), PIXELS[[5, 2, 5]])
 
 
 def test_a_full_quota_costs_speed_only(tmp_path):
