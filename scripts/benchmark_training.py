@@ -159,10 +159,10 @@ class Stopwatch(Callback):
 
 
 def bare_step(module: FairModule, batch: Batch) -> float:
-    """The seconds for the model's forward and backward pass alone, in its own layout and precision."""
+    """The seconds for the model's forward and backward pass alone, in its own layout and arithmetic."""
     inputs = model_inputs(batch.inputs, module.config.image_size, batch.crops)
     start = now()
-    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=module.mixed):
+    with module.arithmetic():
         logits = Logits(module.model)(inputs)
     torch.autograd.grad(logits.mean(), module.weights)
     return now() - start

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import reduce
 from typing import Any, cast
@@ -35,6 +35,7 @@ from cfvision.training.machine import pick_workers
 from cfvision.training.method import Method
 from cfvision.training.optimizers import build_optimizer, build_schedule
 from cfvision.training.teacher import Teacher
+from cfvision.training.winograd import MinimalFiltering, filtering_pays
 
 VALIDATION_METRICS = ("accuracy", "balanced_accuracy", "deo", "dp", "cd", "mse")
 
@@ -113,10 +114,16 @@ class FairModule(LightningModule):
         with self.statistics.borrowing():
             return self._outputs(batch)
 
+    def arithmetic(self) -> AbstractContextManager:
+        """The context in which the backbone and the teacher compute a training batch."""
+        if self.mixed:
+            return torch.autocast(self.device.type, torch.bfloat16)
+        return MinimalFiltering() if self.model.task.images and filtering_pays(self.device) else nullcontext()
+
     def _outputs(self, batch: Batch) -> Outputs:
         count, total, keep = len(batch), len(batch) + len(batch.paired), self.method.keep
         inputs = model_inputs(batch.inputs, self.config.image_size, batch.crops)
-        with torch.autocast(self.device.type, torch.bfloat16) if self.mixed else nullcontext():
+        with self.arithmetic():
             features, feature_map = self.model.embed(inputs, keep)
             teacher = self.teacher(batch, inputs) if self.teacher else None
         if place()[1] > 1:  # Uneven shares may have used different amounts of randomness.
