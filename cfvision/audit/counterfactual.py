@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cfvision.audit.intervals import mean_rate, rate
-from cfvision.audit.labels import MISSING
 from cfvision.audit.predictions import Predictions, cross_count
 from cfvision.errors import some
+from cfvision.vocabulary import MISSING
 
 
 def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cfvision.audit.columns import VIEWS, refuse
-from cfvision.audit.labels import MISSING, NULL_WORDS, LabelColumn, Vocabulary
+from cfvision.audit.labels import LabelColumn
+from cfvision.vocabulary import MISSING, NULL_WORDS, Vocabulary
 
 FLAGS = {"0": 0, "no": 0, "1": 1, "yes": 1}
 

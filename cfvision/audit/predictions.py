@@ -10,22 +10,17 @@ import pandas as pd
 
 from cfvision.audit.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, numbers, refuse
 from cfvision.audit.handover import Handover, read_handovers
-from cfvision.audit.labels import (
-    CONTINUOUS,
+from cfvision.audit.labels import CONTINUOUS, LabelColumn, declare, encode_groups, gather
+from cfvision.errors import UserError, some
+from cfvision.vocabulary import (
     MAX_CLASSES,
     MISSING,
-    LabelColumn,
+    MOST_FRACTIONAL_CLASSES,
     Vocabulary,
-    declare,
-    encode_groups,
-    gather,
     identity,
     is_fraction,
     natural_order,
 )
-from cfvision.errors import UserError, some
-
-MOST_FRACTIONAL_CLASSES = 10  # Half-star ratings pass as classes; more fractions than this are measurements.
 
 
 @dataclass

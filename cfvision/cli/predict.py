@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out would overwrite the input {args.out}. Choose another file.")
     if args.out and args.out.resolve() in [path.resolve() for path in folder.records]:
         raise UserError(f"--out would overwrite {args.out}, which is part of the run. Choose another file.")
-    table = _for_images(args) if folder.info()["task"]["images"] else _for_rows(args, folder)
+    table = _for_images(args, folder) if folder.info()["task"]["images"] else _for_rows(args, folder)
     if args.out:
         write_table(args.out, table)
     if args.json:
@@ -47,10 +47,10 @@ def run(args: argparse.Namespace) -> None:
         print(table_text(table), end="")
 
 
-def _for_images(args: argparse.Namespace) -> "pd.DataFrame":
+def _for_images(args: argparse.Namespace, folder: "RunFolder") -> "pd.DataFrame":
     from cfvision.data.new_inputs import list_images
 
-    listed = list_images(args.inputs, args.group)
+    listed = list_images(args.inputs, args.group, folder.schema())
 
     from cfvision.training.trained import TrainedModel
 

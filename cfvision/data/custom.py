@@ -12,18 +12,17 @@ import pandas as pd
 from cfvision.csvio import read_table
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.edits import Edits
-from cfvision.data.labels import label_key
 from cfvision.data.manifest import Role
 from cfvision.data.sources import Files
-from cfvision.data.splits import SPELLINGS, fill_splits, join_keys, read_splits
+from cfvision.data.splits import fill_splits, join_keys, people, read_splits, require_one_split
 from cfvision.errors import UserError, choose, fold, some
+from cfvision.vocabulary import MOST_FRACTIONAL_CLASSES, is_fraction
 
 IMAGE_COLUMNS = ("image", "path", "file", "filename", "image_path")
 TWIN_COLUMNS: dict[Role, str] = {"cf": "edited", "g": "g_edited", "noop": "noop_edited"}
 # What R, pandas, spreadsheets and people write for an absent value.
 NO_VALUE = re.compile(r"(?i:n/?a|nan|null|none|<na>|[+-]?inf(?:inity)?|#[a-z][a-z0-9/]*[!?a]|[-?])")
 CODE = re.compile(r"(?i:[+-]?\d+(?:[.,]\d+)?|yes|no|true|false)")
-MOST_FRACTIONAL_CLASSES = 10
 
 
 @dataclass(kw_only=True)
@@ -69,7 +68,7 @@ class Custom(DataSet):
                 f"{len(rows):,} rows have {some(map(repr, marks))} as their {column.name}, which is otherwise "
                 f"{some(others)}: {some(rows)}. Label or remove them, or give that class another name."
             )
-        fractions = [name for name in classes if re.fullmatch(r"[+-]?\d*[.,]\d*[1-9]\d*", name)]
+        fractions = list(filter(is_fraction, classes))
         if len(fractions) > MOST_FRACTIONAL_CLASSES:
             raise UserError(
                 f"The target {column.name} holds measurements ({some(fractions, 3)}), and an image's target must be "
@@ -79,20 +78,14 @@ class Custom(DataSet):
 
     def _splits(self, table: pd.DataFrame, labels: list[str], files: pd.Series, path: Path) -> pd.Series:
         """Each row's split. `files` holds every image and twin, indexed by the line that names it."""
-        column = _split_column(table.drop(columns=labels), path)
-        split = read_splits(table[column], path) if column else pd.Series("train", table.index)
+        split = read_splits(table.drop(columns=labels), path)
         files = files[files != ""].map(lambda name: os.path.normpath(path.parent / name))
-        ties = {"files, as an image or a twin,": files[files.duplicated(keep=False)]}
+        require_one_split(split, files[files.duplicated(keep=False)], "files, as an image or a twin,", path)
         keys = table["id"]
         if self.identity:
-            keys = _people(table[choose(self.identity, table, "column")], table["id"])
-            ties[f"values of {self.identity}"] = keys
-        for what, values in ties.items():
-            spread = split[values.index].groupby(values.to_numpy()).nunique()
-            if (spread > 1).any():
-                raise UserError(f"{path} has these {what} in two splits: {some(spread.index[spread > 1])}.")
-        cells = pd.Series(list(table[labels].map(label_key).itertuples(index=False, name=None)), table.index)
-        return fill_splits(split, join_keys(keys, files), self.seed, cells)
+            keys = people(table[choose(self.identity, table, "column")], table["id"])
+            require_one_split(split, keys, f"values of {self.identity}", path)
+        return fill_splits(split, join_keys(keys, files), self.seed, table[list(dict.fromkeys(labels))])
 
     def _edits(self, table: pd.DataFrame, role: Role, path: Path) -> Edits:
         paired = table[table[TWIN_COLUMNS[role]] != ""]
@@ -111,23 +104,6 @@ def pop_images(table: pd.DataFrame, path: Path, keep: Sequence[str] = ()) -> pd.
     if (images == "").any():
         raise UserError(f"{path}, line {(images == '').idxmax()}: the image is empty.")
     return images
-
-
-def _split_column(table: pd.DataFrame, path: Path) -> str | None:
-    """`split`, or else the column that holds splits under another name. Ignoring it would train on its test rows."""
-    if "split" in table:
-        return "split"
-    splits = {name: {SPELLINGS.get(fold(cell)) for cell in table[name].unique()} for name in table}
-    found = [name for name, held in splits.items() if "train" in held and held & {"val", "test"}]
-    if len(found) > 1:
-        raise UserError(f"The columns {some(found)} of {path} each hold splits. Rename the one to use to split.")
-    return found[0] if found else None
-
-
-def _people(names: pd.Series, ids: pd.Series) -> pd.Series:
-    """One spelling for each person. A row without a name is a person of its own."""
-    spelling = {label_key(name): name for name in sorted(names.unique(), reverse=True)}
-    return names.map(lambda name: spelling[label_key(name)]).where(names != "", "row " + ids)
 
 
 def find_csv(root: Path | None, columns: str) -> Path:

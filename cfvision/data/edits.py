@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.labels import label_key
 from cfvision.data.manifest import Manifest, Role, Twins
 from cfvision.data.sources import Rows, Source
 
@@ -63,14 +62,13 @@ def _shown_groups(manifest: Manifest, edits: Edits, rows: Rows, values: list[str
     if attribute not in columns:
         return np.full_like(group, -1) if edits.role == "cf" else group
     at = columns.index(str(attribute))
-    known = [tuple(map(label_key, combination)) for combination in manifest.schema.group_values]
+    known = manifest.schema.group_values
     options = {combination[at] for combination in known}
 
     def shown(own: int, value: str) -> int:
         others = options - {known[own][at]}
-        new = label_key(value) or (others.pop() if len(others) == 1 else "")
-        changed = (*known[own][:at], new, *known[own][at + 1 :])
-        return known.index(changed) if changed in known else -1
+        new = value or (others.pop() if len(others) == 1 else "")
+        return manifest.schema.find_group([*known[own][:at], new, *known[own][at + 1 :]])
 
     cases = list(zip(group.tolist(), values, strict=True))
     answers = {case: shown(*case) for case in set(cases)}

@@ -9,13 +9,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfvision.errors import UserError, some
+from cfvision.vocabulary import MAX_CLASSES, MAX_GROUPS, Vocabulary, identity, natural_order
 
-MAX_GROUPS, MAX_CLASSES = 256, 1000
 Codes = NDArray[np.int64]
 
 
 def label_key(label: str) -> str:
-    """What spellings of one label share: `Male` and `male`, `1` and `1.0`, or `>50K` and `>50K.`."""
+    """One spelling, as text, for `Male` and `male`, `1` and `1.0`, or `>50K` and `>50K.`. Runs store it."""
     plain = re.sub(r"(?<=\w)\.$", "", unicodedata.normalize("NFKC", label).strip())
     return re.sub(r"^([+-]?\d+)[.,]0+$", r"\1", plain).casefold()
 
@@ -26,13 +26,13 @@ def encode(column: pd.Series, ids: pd.Series, order: Sequence[str] = ()) -> tupl
     if counts.get("", 0):
         blank = ids[(column == "").to_numpy()]
         raise UserError(f"{len(blank):,} rows have no {column.name}: {some(blank)}. Label or remove them.")
-    spellings: dict[str, str] = {}
+    spellings: dict[object, str] = {}
     for label in sorted(counts.index[counts > 0], key=lambda label: (-counts[label], label)):
-        spellings.setdefault(label_key(label), label)
-    keys = [key for key in map(label_key, order) if key in spellings] or sorted(spellings, key=_natural)
-    index = {key: code for code, key in enumerate(keys)}
-    codes = column.astype(object).map({label: index.get(label_key(label)) for label in counts.index})
-    return codes.to_numpy(np.int64), [spellings[key] for key in keys]
+        spellings.setdefault(identity(label), label)
+    ordered = [spellings[key] for key in map(identity, order) if key in spellings]
+    labels = Vocabulary(ordered or sorted(spellings.values(), key=natural_order))
+    codes = column.astype(object).map({label: labels.find(label) for label in counts.index})
+    return codes.to_numpy(np.int64), labels.names
 
 
 def encode_target(column: pd.Series, ids: pd.Series, order: Sequence[str] = ()) -> tuple[Codes, list[str]]:
@@ -54,9 +54,3 @@ def encode_groups(
         raise UserError(f"The group {name} has {len(combinations):,} values; it needs 2 to {MAX_GROUPS}.")
     values = [[names[code] for names, code in zip(labels, row, strict=True)] for row in combinations]
     return group.reshape(-1).astype(np.int64), values
-
-
-def _natural(label: str) -> tuple[float, list[tuple[int, str]]]:
-    """Numbers by value, then text with its digit runs by value."""
-    number = float(label) if re.fullmatch(r"[+-]?\d+(\.\d+)?", label) else np.inf
-    return number, [(int(run), "") if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", label)]

@@ -1,5 +1,6 @@
 """The manifest: one row per sample, with its split, target, group and twins."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from cfvision.data.sources import Rows, Source, array_hash
 from cfvision.files import stable_hash
+from cfvision.vocabulary import MISSING, Vocabulary
 
 SPLITS = ("train", "val", "test")
 Role = Literal["cf", "g", "noop"]
@@ -87,6 +89,17 @@ class Schema:
     def outputs(self) -> int:
         """The width of the model's output."""
         return len(self.classes) or 1
+
+    def find_group(self, values: Iterable[str]) -> int:
+        """The group with these values, in any spelling, in the group's columns; -1 if there is none."""
+        vocabularies, groups = self._group_index
+        return groups.get(tuple(map(Vocabulary.find, vocabularies, values)), MISSING)
+
+    @cached_property
+    def _group_index(self) -> tuple[list[Vocabulary], dict[tuple[int, ...], int]]:
+        vocabularies = [Vocabulary(dict.fromkeys(column)) for column in zip(*self.group_values, strict=True)]
+        keys = (tuple(map(Vocabulary.find, vocabularies, values)) for values in self.group_values)
+        return vocabularies, {key: group for group, key in enumerate(keys)}
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,20 @@
 """Decisions that someone recorded, in a column of the data set or in a file beside it."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.audit.columns import EDITS
-from cfvision.audit.labels import MISSING, NULL_WORDS, Vocabulary, identity, is_fraction
 from cfvision.csvio import read_table
 from cfvision.data.decision_maker import DECISION, PROBABILITIES
 from cfvision.data.labels import label_key
-from cfvision.data.manifest import Manifest
+from cfvision.data.manifest import Manifest, Role
 from cfvision.errors import UserError, choose, fold, some
+from cfvision.vocabulary import MISSING, NULL_WORDS, Vocabulary, identity, is_fraction
 
+EDITS = get_args(Role)
 FEWEST_TO_JUDGE = 100
 PADDING = r"^\./|^0+(?=\d+$)"  # Before a path, or a number.
 

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
+from cfvision.data.labels import label_key
 from cfvision.data.manifest import SPLITS
 from cfvision.data.sources import Rows
-from cfvision.errors import UserError, fold
+from cfvision.errors import UserError, fold, some
 from cfvision.files import stable_seed
+from cfvision.vocabulary import identity
 
 SPELLINGS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+MOST_SPLIT_WORDS = 100
 
 
 def lottery(keys: Iterable[str], seed: int, purpose: str) -> np.ndarray:
@@ -42,12 +45,39 @@ def carve(
     return split.mask(keys.isin(units["key"][moved]) & (split == "train"), name)
 
 
-def fill_splits(split: pd.Series, keys: pd.Series, seed: int, strata: pd.Series | None = None) -> pd.Series:
-    """Carve a missing test split (20%) and a missing validation split (12.5% of the rest) from the training rows."""
-    for name, share in ("test", 0.2), ("val", 0.125):
+def fill_splits(
+    split: pd.Series,
+    keys: pd.Series,
+    seed: int,
+    labels: pd.DataFrame | None = None,
+    test_share: float = 0.2,
+    val_share: float = 0.125,
+) -> pd.Series:
+    """Carve a missing test split from the training rows, and then a missing validation split from the rest.
+
+    The shares hold within each combination of `labels`.
+    """
+    strata = None
+    if labels is not None:
+        meant = labels.apply(lambda column: column.map({label: identity(label) for label in column.unique()}))
+        strata = meant.groupby(list(labels), sort=False).ngroup()
+    for name, share in ("test", test_share), ("val", val_share):
         if not (split == name).any():
             split = carve(split, keys, name, share, seed, strata)
     return split
+
+
+def people(names: pd.Series, ids: pd.Series) -> pd.Series:
+    """One spelling for each person. A row without a name is a person of its own."""
+    spelling = {label_key(name): name for name in sorted(names.unique(), reverse=True)}
+    return names.map(lambda name: spelling[label_key(name)]).where(names != "", "row " + ids)
+
+
+def require_one_split(split: pd.Series, values: pd.Series, what: str, where: object) -> None:
+    """Refuse a value that rows of two splits share. `values` may hold several for a row."""
+    spread = split[values.index].groupby(values.to_numpy()).nunique()
+    if (spread > 1).any():
+        raise UserError(f"{where} has these {what} in two splits: {some(spread.index[spread > 1])}.")
 
 
 def join_keys(keys: pd.Series, ties: pd.Series) -> pd.Series:
@@ -67,13 +97,30 @@ def join_keys(keys: pd.Series, ties: pd.Series) -> pd.Series:
     return keys.map(least)
 
 
-def read_splits(column: pd.Series, where: object) -> pd.Series:
-    """Turn a user's split names into `train`, `val` and `test`."""
+def read_splits(table: pd.DataFrame, where: object) -> pd.Series:
+    """A user's splits as `train`, `val` and `test`, or `train` throughout if the table has none.
+
+    They are in `split`, or else in the column that holds such words. Ignoring that one would train on its test rows.
+    """
+    found = ["split"] if "split" in table else [name for name in table if _holds_splits(table[name])]
+    if len(found) > 1:
+        raise UserError(f"The columns {some(found)} of {where} each hold splits. Rename the one to use to split.")
+    if not found:
+        return pd.Series("train", table.index)
+    column = table[found[0]]
     split = column.map(lambda name: SPELLINGS.get(fold(name)))
     if split.isna().any():
         line = split.isna().idxmax()
         raise UserError(f"{where}, line {line}: the split is {column[line]!r}, and must be train, val or test.")
     return split
+
+
+def _holds_splits(column: pd.Series) -> bool:
+    """Whether most cells name a split, so that departments such as Training and Testing among others do not count."""
+    if column.dtype.kind == "f" or len(counts := column.value_counts()) > MOST_SPLIT_WORDS:
+        return False
+    named = counts.groupby(lambda cell: SPELLINGS.get(fold(cell))).sum()
+    return bool("train" in named and len(named) > 1 and 2 * named.sum() > counts.drop("", errors="ignore").sum())
 
 
 def subsample(frame: pd.DataFrame, size: int | Mapping[str, int], seed: int) -> Rows:

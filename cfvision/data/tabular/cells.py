@@ -19,10 +19,11 @@ LARGEST = 1e30
 
 
 def is_missing(column: pd.Series) -> pd.Series:
-    """Which cells hold no value."""
+    """Which cells hold no value. Beside `+`, a `-` is a label."""
     if column.dtype.kind == "f":
         return column.isna()
-    return column.isin([cell for cell in column.unique() if cell.lower() in MISSING])
+    cells = set(column.unique())
+    return column.isin({cell for cell in cells if cell.lower() in MISSING} - ({"-"} if "+" in cells else set()))
 
 
 def holds_numbers(column: pd.Series) -> bool:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cfvision.csvio import HEADER_SEARCH_ROWS, SEPARATORS, read_labels_text
-from cfvision.data.labels import label_key
 from cfvision.data.manifest import Schema
 from cfvision.data.tabular.encoding import Features, encode, surprises
 from cfvision.data.tabular.table import Table
@@ -52,16 +52,15 @@ class NewRows:
     def groups(self) -> list[str]:
         """Each row's group, by name."""
         columns, names = self.schema.group_columns, self.schema.groups
-        known = {tuple(map(label_key, values)): names[at] for at, values in enumerate(self.schema.group_values)}
         cells = self.dataset.derive(self.table, columns, self.where)[columns]
-        groups = []
+        find, groups = cache(self.schema.find_group), []
         for line, *values in cells.itertuples(name=None):
-            if (key := tuple(map(label_key, values))) not in known:
+            if (group := find(tuple(values))) < 0:
                 raise UserError(
                     f"{self.where}, line {line}: {', '.join(columns)} is {some(map(repr, values), len(values))}, "
                     f"and this method needs one of the groups {some(names, 10)}."
                 )
-            groups.append(known[key])
+            groups.append(names[group])
         return groups
 
 

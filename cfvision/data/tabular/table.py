@@ -12,7 +12,7 @@ from pydantic import Field
 
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.manifest import Manifest
-from cfvision.data.splits import carve, read_splits
+from cfvision.data.splits import fill_splits, people, read_splits, require_one_split
 from cfvision.data.tabular.cells import categories, holds_numbers, is_missing, numbers
 from cfvision.data.tabular.conditions import Condition
 from cfvision.data.tabular.encoding import Code, Features, Scaling, encode, fit_categories, fit_numbers
@@ -122,7 +122,8 @@ class Table(DataSet):
         notes, rows = loaded.notes, pd.Series(np.arange(1, len(table) + 1), table.index).astype(str)
         # An id that repeats is a person's, and not the row's.
         keys = table[choose(self.identity, table, "column")] if self.identity else table.get("id", rows)
-        keys = keys.astype(str).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True).where(keys != "", "row " + rows)
+        keys = keys.astype(str).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+        keys = people(keys, rows) if self.identity else keys.where(keys != "", "row " + rows)
         table["id"] = keys if keys.is_unique and not self.identity else rows
         if "id" in loaded.table and self.identity and loaded.table["id"].is_unique:
             table["id"] = loaded.table["id"]
@@ -137,8 +138,11 @@ class Table(DataSet):
             notes += (f"left out: {unlabelled.sum():,} rows without a target or group",)
         if regression := self._is_regression(table[labels[0]], loaded.where):
             table[labels[0]] = numbers(table[labels[0]], loaded.where)
-        seed = self.seed + run_seed * self.resplit
-        table["split"] = self._splits(table, keys, labels[regression:], seed, loaded.where)
+        split = read_splits(table.drop(columns=labels), loaded.where)
+        if self.identity:
+            require_one_split(split, keys, f"values of {self.identity}", loaded.where)
+        seed, strata = self.seed + run_seed * self.resplit, table[labels[regression:]]
+        table["split"] = fill_splits(split, keys, seed, strata, self.test_share, self.val_share)
         return Samples(table, Features(np.empty((len(table), 0), np.float32)), notes=notes, where=str(loaded.where))
 
     def encode_target(self, column: pd.Series, ids: pd.Series, order: Sequence[str]) -> tuple[np.ndarray, list[str]]:
@@ -186,16 +190,6 @@ class Table(DataSet):
             return False
         values = np.unique(numbers(target, where))
         return len(values) > MAX_WHOLE_CLASSES or (len(values) > 2 and bool((values % 1).any()))
-
-    def _splits(self, table: pd.DataFrame, keys: pd.Series, strata: list[str], seed: int, where: object) -> pd.Series:
-        split = read_splits(table["split"], where) if "split" in table else pd.Series("train", table.index)
-        if self.identity and len(both := (spread := split.groupby(keys).nunique())[spread > 1]):
-            raise UserError(f"{where} has these values of {self.identity} in two splits: {some(both.index)}.")
-        cells = table[strata].apply(categories).groupby(strata).ngroup()
-        for name, share in ("test", self.test_share), ("val", self.val_share):
-            if not (split == name).any():
-                split = carve(split, keys, name, share, seed, cells)
-        return split
 
     def _family(self, names: Sequence[str], columns: Iterable[str]) -> list[str]:
         """These columns, those that they are computed from, and all others computed from those."""

@@ -113,3 +113,37 @@ def test_rows_without_a_target(people, load):
 def test_bad_settings(people, load, settings, message):
     with pytest.raises(UserError, match=message):
         load(people, **settings)
+
+
+def test_splits_under_another_heading_are_kept_and_are_no_input(people, load):
+    splits = ["Train"] * 150 + ["test"] * 50
+    manifest = load(people.assign(set=splits))
+    assert list(manifest.rows("test")) == list(range(150, 200))
+    assert manifest.fingerprint == load(people.assign(split=splits)).fingerprint
+    with pytest.raises(UserError, match="the split is 'holdout'"):
+        load(people.assign(set=["train"] * 140 + ["val"] * 20 + ["holdout"] * 40))
+    teams = load(people.assign(team=["Training", "Testing", "Sales", "Law", "Press"] * 40))
+    assert "team" in inputs(teams) and teams.frame.equals(load(people).frame)
+
+
+def test_spellings_of_a_person_stay_in_one_split(people, load):
+    names = [f"{'Ann' if row % 2 else 'ANN'} {row // 4}" for row in people.index]
+    split = load(people.assign(name=names), identity="name").frame["split"]
+    assert (split.groupby(people.index // 4).nunique() == 1).all() and split.nunique() == 3
+    with pytest.raises(UserError, match="values of name in two splits: ANN 0"):
+        load(people.assign(name=names, split=["test"] + ["train"] * 199), identity="name")
+
+
+def test_labels_are_merged_as_the_audit_merges_them(people, load):
+    clean = people.assign(city=people["city"].replace("Oslo", "New York"), hired=(people["hired"] == "yes") * 1)
+    typed = clean.astype(object)
+    typed.loc[clean.index[clean["city"] == "New York"][:3], "city"] = ["new_york", "New  York", "New York\u200b"]
+    typed.loc[clean.index[clean["hired"] == 1][:2], "hired"] = ["TRUE", "1.0"]
+    manifest = load(typed, group="city", categorical="hired")
+    assert (manifest.schema.groups, manifest.schema.classes) == (["Lima", "New York", "Pune"], ["0", "1"])
+    assert manifest.fingerprint == load(clean, group="city").fingerprint
+
+
+def test_plus_and_minus_are_classes(people, load):
+    manifest = load(people.assign(hired=people["hired"].map({"yes": "+", "no": "-"})))
+    assert [manifest.schema.classes[code] == "+" for code in manifest.frame["target"]] == list(people["hired"] == "yes")
