@@ -169,10 +169,17 @@ def figure_text(figure: Result, percent: bool = True) -> tuple[str, str]:
     if figure["value"] is None:
         return "undefined", ""
     value, low, high = (
-        "?" if number is None else f"{100 * number:.1f}" if percent else f"{number:.4g}"
+        f"{100 * number:.1f}" if percent and number is not None else amount_text(number)
         for number in (figure["value"], figure["low"], figure["high"])
     )
     return value + "%" * percent, "" if low == high == "?" else f"{low} to {high}"
+
+
+def amount_text(number: float | None, undefined: str = "?") -> str:
+    """A number to four digits, or in full where it is large, as a salary is."""
+    if number is None:
+        return undefined
+    return f"{number:,.0f}" if 999.95 <= abs(number) < 1e12 else f"{number:.4g}"
 
 
 def _name(cell: Result) -> str:

@@ -54,7 +54,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
             import_module(f"cfvision.cli.{name}").add_arguments(command)
-    args, unknown = parser.parse_known_args(words)
+    args, unknown = parser.parse_known_args(words or ["--help"])
     if unknown and not hasattr(args, "overrides"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.overrides = unknown

@@ -2,11 +2,14 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
 from cfvision.terminal import log, print_json, print_table
+
+if TYPE_CHECKING:
+    from cfvision.training.folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,25 +26,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    result = _audit_run(args) if args.source.is_dir() else _audit_file(args)
+    from cfvision.audit.display import print_audit
+
+    if not args.source.is_dir():
+        (print_json if args.json else print_audit)(_audit_file(args))
+        return
+
+    from cfvision.training.folder import RunFolder
+
+    folder = RunFolder(args.source).require_finished()
+    result = _audit_run(folder, args)
     if args.json:
         print_json(result)
     else:
-        print_run(result)
+        print_run(folder, result, args.split)
 
 
-def print_run(result: dict[str, Any]) -> None:
-    """Print an audit and, for a run, what its parts reported for each split."""
-    from cfvision.audit.display import print_audit
+def print_run(folder: "RunFolder", result: dict[str, Any], split: str = "test") -> None:
+    """Print what a run's audit is about, the audit, and what the run's parts reported for each split."""
+    from cfvision.audit.display import amount_text, print_audit
 
+    schema = folder.schema()
+    print(f"Split: {split}. Target: {schema.target}. Group: {', '.join(schema.group_columns)}.")
     print_audit(result)
     achieved = result.get("achieved", {})
     splits = [split for split in ("train", "val", "test") if split in achieved]
     if names := list(achieved.get("test", ())):
-        values = [[achieved[split].get(name) for split in splits] for name in names]
-        rows = [
-            [name, *("n/a" if v is None else f"{v:.4g}" for v in row)] for name, row in zip(names, values, strict=True)
-        ]
+        rows = [[name, *(amount_text(achieved[split].get(name), "n/a") for split in splits)] for name in names]
         print()
         print_table(["bounds and achieved values", *splits], rows)
 
@@ -57,14 +68,12 @@ def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
     return audit(frame, classes=classes, positive=args.positive, regression=args.regression, notes=notes)
 
 
-def _audit_run(args: argparse.Namespace) -> dict[str, Any]:
-    from cfvision.training.folder import RunFolder
+def _audit_run(folder: "RunFolder", args: argparse.Namespace) -> dict[str, Any]:
     from cfvision.training.reviews import review_states
 
     if args.classes or args.positive or args.regression:
         raise UserError("--classes, --positive and --regression are for a predictions file. A run knows its classes.")
-    folder, pairs = RunFolder(args.source).require_finished(), args.pairs
-    own = [Path(path) for path in folder.settings()["pairs"]]
+    pairs, own = args.pairs, [Path(path) for path in folder.settings()["pairs"]]
     if not pairs and review_states(own).items() - folder.info()["reviews"].items():
         log.info("The run's pairs have been reviewed since it finished, so it is measured again on those kept.")
         pairs = own

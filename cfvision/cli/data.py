@@ -21,12 +21,16 @@ def run(args: argparse.Namespace) -> None:
 
     manifest = attach_pairs(load_manifest(data_settings(args), args.root), args.pairs)
     counts, schema = manifest.counts(), manifest.schema
+    columns, inputs = list(manifest.attributes), [code["name"] for code in schema.inputs]
     if args.json:
-        about = {"target": schema.target, "group": schema.group_columns, "columns": list(manifest.attributes)}
+        about = {"target": schema.target, "group": schema.group_columns, "columns": columns, "inputs": inputs}
         print_json({"counts": counts, **about, "notes": manifest.notes, "terms": manifest.terms})
         return
-    header = ["split", ",".join(schema.group_columns), schema.target, "samples", "pairs"]
-    rows = ([cell["split"], cell["group"], cell["target"], f"{cell['n']:,}", f"{cell['pairs']:,}"] for cell in counts)
-    print_table(header, rows, f"{manifest.name}: {len(manifest):,} samples", labels=3)
-    print(f"\nColumns: {', '.join(manifest.attributes)}", *(f"Note: {note}." for note in manifest.notes), sep="\n")
-    print(manifest.terms)
+    labels = {"split": "split", "group": ",".join(schema.group_columns)}
+    labels |= {"target": schema.target} if schema.classes else {}
+    rows = ([*(cell[key] for key in labels), f"{cell['n']:,}", f"{cell['pairs']:,}"] for cell in counts)
+    title = f"{manifest.name}: {len(manifest):,} samples"
+    title += "" if schema.classes else f"; the target, {schema.target}, is a number"
+    print_table([*labels.values(), "samples", "pairs"], rows, title, len(labels))
+    lines = [f"\nColumns: {', '.join(columns)}", f"The model's inputs: {', '.join(inputs)}" if inputs else ""]
+    print(*filter(None, [*lines, *(f"Note: {note}." for note in manifest.notes), manifest.terms]), sep="\n")

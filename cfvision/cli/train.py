@@ -50,5 +50,5 @@ def run(args: argparse.Namespace) -> None:
         if not leads:  # Under srun or torchrun, only the first process writes and prints.
             return
         folder = train(config, args.out)
-    print_run(folder.audit() | {"achieved": folder.achieved()})
+    print_run(folder, folder.audit() | {"achieved": folder.achieved()})
     log.info(f"The run is in {folder.path}.")

@@ -161,6 +161,12 @@ def test_regression(capsys):
     assert "1.25" in capsys.readouterr().out
 
 
+def test_large_amounts_are_written_out(capsys):
+    print_audit(audit(target=[0, 0], prediction=[39_520, 39_520], group=["a", "b"], regression=True))
+    printed = capsys.readouterr().out
+    assert "39,520 to 39,520" in printed and "e+" not in printed
+
+
 def test_display_shows_percentages_and_keeps_text(capsys):
     print_audit(audit(**HAND | {"group": ["[bold]x"] * 6 + ["b"] * 4}, notes=["Drawn data."]))
     shown = capsys.readouterr().out

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from cfvision.cli import COMMANDS
+from cfvision.cli import COMMANDS, main
 
 
 def test_help_imports_nothing_heavy():
@@ -39,6 +39,19 @@ def test_data_counts(command):
     assert sum(cell["n"] for cell in counts if cell["split"] == "train") == 120
     assert {cell["target"] for cell in counts} == {0, 1}
     assert len({cell["group"] for cell in counts}) == 4
+
+
+def test_data_lists_a_tables_inputs_and_no_classes_for_a_number(command):
+    words = "data", "synthetic", "--data.rows", 100, "--data.inputs", "x3,x7"
+    assert command.json(*words)["inputs"] == ["x3", "x7"]
+    printed = command(*words)
+    assert "The model's inputs: x3, x7\n" in printed and "y, is a number" in printed and "None" not in printed
+
+
+def test_the_bare_command_lists_the_others(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([])
+    assert set(COMMANDS) <= set(capsys.readouterr().out.split())
 
 
 def test_a_users_data_file_may_use_dotted_names_and_must_name_a_class(command, tmp_path):

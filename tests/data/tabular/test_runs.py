@@ -36,6 +36,7 @@ def predict(run, rows, capsys):
 def test_new_rows_are_encoded_as_the_training_rows_were(people, tmp_path, capsys):
     words = "--target hired --group age>=40 --method projection --data.subsample 150"
     run, saved, rows = train(people, tmp_path, *words.split())
+    assert capsys.readouterr().out.startswith("Split: test. Target: hired. Group: age>=40.\n")
     rows = rows.drop(columns="hired").iloc[:, ::-1]
     found, _ = predict(run, rows.rename(columns=str.upper), capsys)
     np.testing.assert_allclose(found["score"], saved["score"], atol=1e-5)
