@@ -1,17 +1,21 @@
 """A data set's label columns as yes-or-no questions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.labels import encode
+from cfvision.data.labels import Codes, encode
 from cfvision.data.manifest import Manifest
+from cfvision.data.tabular.cells import is_missing, numbers
+from cfvision.errors import UserError, fold
 
 MOST_VALUES = 50
 MOST_NUMBERS = 10  # A column with more distinct numbers is a measurement.
 UNKNOWN = -1
+RESTATES = "it restates the group"
 
 
 @dataclass(frozen=True)
@@ -22,50 +26,84 @@ class Question:
         attribute: The column.
         value: The value, or a comparison with a number.
         answers: For each manifest row, 1, 0 or UNKNOWN.
-        binary: Whether the column has just two values, so that the answer says all about it.
     """
 
     attribute: str
     value: str
     answers: NDArray[np.int8]
-    binary: bool
 
 
-def questions(manifest: Manifest) -> tuple[list[Question], dict[str, str]]:
+def questions(manifest: Manifest, source: Callable[[str], str] = str) -> tuple[list[Question], dict[str, str]]:
     """The questions of all columns but the target and the group, and the reason for each column that has none.
 
     Two values give one question, and more give one each. A measurement is cut at its median in the training split.
+
+    Args:
+        manifest: The samples.
+        source: The column that a column is computed from, or else its own name.
     """
-    asked, skipped, train = [], {}, manifest.rows("train")
+    schema, train = manifest.schema, manifest.rows("train")
+    categories = {code["name"] for code in schema.inputs if "categories" in code}
+    group_sources = {fold(source(name)) for name in schema.group_columns}
+    groups = np.array(schema.group_values)[manifest.frame["group"].to_numpy()[train]]
+    asked, skipped = [], {}
     for name, column in manifest.attributes.items():
-        if name in (manifest.schema.target, *manifest.schema.group_columns):
+        if name in (schema.target, *schema.group_columns):
             continue
-        codes, labels = _codes(column)
-        numbers = pd.to_numeric(pd.Series(labels, dtype=object), errors="coerce").to_numpy(float)
-        seen = codes[train][codes[train] != UNKNOWN]
-        values = np.unique(seen)
-        if len(values) < 2:
+        codes, labels = read_labels(column)
+        counts = np.bincount(codes[train][codes[train] != UNKNOWN])
+        values = np.flatnonzero(counts)
+        if fold(source(name)) in group_sources:
+            skipped[name] = RESTATES
+        elif len(values) < 2:
             skipped[name] = "it does not vary in the training split"
-        elif len(values) > MOST_NUMBERS and not np.isnan(numbers[values]).any():
-            median = np.median(numbers[seen])
-            sign, above = (">", numbers > median) if median < numbers[values].max() else ("≥", numbers >= median)
-            asked.append(Question(name, f"{sign} {median:g}", _answers(above, codes), binary=False))
-        elif len(values) > MOST_VALUES:
-            skipped[name] = f"it has more than {MOST_VALUES} values"
+        elif len(values) > MOST_NUMBERS and name not in categories and (sizes := _measurements(column)) is not None:
+            asked.append(_above_median(name, sizes, sizes[train]))
+        elif len(values) > MOST_VALUES and name not in categories:
+            skipped[name] = f"it has more than {MOST_VALUES} values, not all numbers"
+        elif _settles(codes[train], groups):
+            skipped[name] = RESTATES
         else:
-            for code in values if len(values) > 2 else values[1:]:
-                answers = _answers(np.arange(len(labels)) == code, codes)
-                asked.append(Question(name, labels[code], answers, binary=len(labels) == 2))
+            commonest = np.sort(values[np.argsort(-counts[values], kind="stable")[:MOST_VALUES]])
+            for code in commonest if len(values) > 2 else values[1:]:
+                asked.append(Question(name, labels[code], _answers(codes == code, codes != UNKNOWN)))
     return asked, skipped
 
 
-def _codes(column: pd.Series) -> tuple[NDArray[np.int64], list[str]]:
-    """Number the labels as a target's would be, with UNKNOWN for an empty cell."""
-    filled = (column.notna() & (column != "")).to_numpy()
+def read_labels(column: pd.Series) -> tuple[Codes, list[str]]:
+    """Number the labels as a target's would be, with UNKNOWN for an empty cell or a mark such as `NA`."""
+    text = _text(column)
+    known = ~is_missing(text).to_numpy()
+    if text[known].nunique() == 1:  # Beside a single label, as `-` is beside `+`, a mark is a label itself.
+        known = (text != "").to_numpy()
     codes = np.full(len(column), UNKNOWN)
-    codes[filled], labels = encode(column[filled].astype(str), column[filled])
+    codes[known], labels = encode(text[known], text[known])
     return codes, labels
 
 
-def _answers(by_label: NDArray[np.bool_], codes: NDArray[np.int64]) -> NDArray[np.int8]:
-    return np.where(codes == UNKNOWN, UNKNOWN, by_label[codes]).astype(np.int8)
+def _text(column: pd.Series) -> pd.Series:
+    return column.astype(str).where(column.notna(), "").astype(object)
+
+
+def _measurements(column: pd.Series) -> np.ndarray | None:
+    """The column as numbers, if it holds nothing else."""
+    try:
+        return numbers(_text(column), column.name)
+    except UserError:
+        return None
+
+
+def _above_median(name: str, sizes: np.ndarray, training: np.ndarray) -> Question:
+    median = np.nanmedian(training)
+    sign, above = (">", sizes > median) if median < np.nanmax(training) else ("≥", sizes >= median)
+    return Question(name, f"{sign} {median:g}", _answers(above, ~np.isnan(sizes)))
+
+
+def _settles(codes: Codes, groups: np.ndarray) -> bool:
+    """Whether a row's label always tells its value in one of the group's columns, as an age tells `over 30`."""
+    known = pd.DataFrame(groups[codes != UNKNOWN])
+    return bool(((known.nunique() > 1) & (known.groupby(codes[codes != UNKNOWN]).nunique().max() == 1)).any())
+
+
+def _answers(yes: NDArray[np.bool_], known: NDArray[np.bool_]) -> NDArray[np.int8]:
+    return np.where(known, yes, UNKNOWN).astype(np.int8)

@@ -23,12 +23,14 @@ def print_diagnosis(result: Result) -> None:
     if result["bound"]:
         _print_bound(result)
     else:
-        print("\nRFP and Theorem 4.1's bound need pairs with G changed. Pass a folder of them as --pairs.")
+        print("\nRFP and Theorem 4.1's bound need images with G changed. Pass a folder of them as --pairs.")
     lines = [f"Note: {text}" for text in result["notes"]]
-    if result["skipped"]:
-        lines.append(f"Not ranked: {some(f'{name} ({why})' for name, why in result['skipped'].items())}.")
-    if result["near_constant"]:
-        lines.append("Warning: The predictions are nearly constant, so there is little gap to explain.")
+    for reason in dict.fromkeys(result["skipped"].values()):
+        names = [name for name, why in result["skipped"].items() if why == reason]
+        lines.append(f"Not ranked ({reason}): {some(names, 8)}.")
+    lines += [f"Warning: {text}" for text in result["warnings"]]
+    if not result["deo"]["low"]:
+        lines.append("Warning: The test split does not show a DEO above 0, so there may be no gap to explain.")
     if lines:
         print("", *lines, sep="\n")
 
@@ -36,7 +38,7 @@ def print_diagnosis(result: Result) -> None:
 def _print_ranking(result: Result) -> None:
     entries = result["attributes"]
     if not entries:
-        print("\nThe data set has no attribute to rank, beside the target and the group. Add label columns to it.")
+        print("\nThe data set has no attribute to rank. Add label columns to it; the run need not be trained again.")
         return
     title = "Probes fitted on {fitted_rows:,} training rows and scored on {scored_rows:,} validation rows".format(
         **result
@@ -59,6 +61,7 @@ def _print_ranking(result: Result) -> None:
         labels=2,
     )
     print("\nScore = (2 × AUC − 1) × skew. The AUC is within group × target cells, and the skew within targets.")
+    print("The order is that of the scores' lower ends, which small cells cannot inflate.")
     if result["suspect"] is None:
         print("No attribute is clearly both decoded and skewed. G may have no label, or the rows may be too few.")
     else:
@@ -75,14 +78,18 @@ def _print_bound(result: Result) -> None:
     title = f"DEO and its bounds, from {result['g_pairs']:,} pairs with {bound['attribute'] or 'G'} changed"
     print_table(["", "Value", "95% interval"], rows, title)
     print()
-    rows = [[row["condition"], VERDICTS[row["holds"]], row["evidence"]] for row in bound["conditions"]]
-    print(
-        "Conditions:", *(f"  {verdict:<8}{condition}: {evidence}." for condition, verdict, evidence in rows), sep="\n"
-    )
+    print("Conditions:")
+    for row in bound["conditions"]:
+        print(f"  {VERDICTS[row['holds']]:<8}{row['condition']}: {row['evidence']}.")
     holds = {row["name"]: row["holds"] for row in bound["conditions"]}
     if holds["binary"] is False:
         print("G has more than two values, so none of these bounds applies.")
     elif not holds["zero_cd"]:
         print(f"CD is not {'known to be ' * (holds['zero_cd'] is None)}0, so the first two bounds need not hold.")
+    if any(bound[name]["value"] is None for name in BOUNDS):
+        print(
+            "Every bound needs G pairs of each target. The second also needs two-valued labels for G.\n"
+            "The third needs exactly two groups, and both kinds of pair in every cell."
+        )
     if (ceiling := bound["with_cd"]["high"]) is not None and (result["deo"]["low"] or 0) > ceiling:
         print("DEO exceeds even the last bound, so a condition fails: the group and this G do not explain the gap.")

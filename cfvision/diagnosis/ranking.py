@@ -1,7 +1,8 @@
 """Rank attributes by score = max(0, 2·AUC − 1) × skew.
 
 An attribute can open a gap between groups only if the model sees it and the groups differ in it, so each factor alone
-counts for nothing. Nothing here reads the test split.
+counts for nothing. The order is that of the scores' lower ends: a skew is a maximum of gaps, which one small cell can
+inflate for any attribute. Nothing here reads the test split.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,13 +25,11 @@ def rank(manifest: Manifest, asked: Sequence[Question], features: Callable[[Rows
     """Fit probes on training rows, score them on validation rows, and measure skews on all the labels of both.
 
     Returns:
-        `attributes`, best first, each by its best question; `suspect`, the first whose score's interval excludes 0;
+        `attributes`, best first, each by its best question; `suspect`, the first, if its score's interval excludes 0;
         and the numbers of `fitted_rows` and `scored_rows`.
     """
-    frame, schema = manifest.frame, manifest.schema
-    shape = len(schema.groups), len(schema.classes)
-    cells = np.ravel_multi_index((frame["group"], frame["target"]), shape)
-    drawn = subsample(frame, {"train": MOST_ROWS, "val": MOST_ROWS, "test": 0}, seed=0)
+    cells, shape = cell_codes(manifest)
+    drawn = subsample(manifest.frame, {"train": MOST_ROWS, "val": MOST_ROWS, "test": 0}, seed=0)
     fitted, scored = (np.intersect1d(drawn, manifest.rows(split)) for split in ("train", "val"))
     labelled = np.union1d(manifest.rows("train"), manifest.rows("val"))
     entries: list[dict[str, Any]] = []
@@ -43,9 +42,7 @@ def rank(manifest: Manifest, asked: Sequence[Question], features: Callable[[Rows
             about = {"attribute": question.attribute, "value": question.value}
             entries.append(about | {"score": _score(auc, skew), "auc": auc, "skew": skew})
     best: dict[str, dict[str, Any]] = {}
-    for entry in sorted(
-        entries, key=lambda entry: -1 if entry["score"]["value"] is None else entry["score"]["value"], reverse=True
-    ):
+    for entry in sorted(entries, key=_evidence, reverse=True):
         best.setdefault(entry["attribute"], entry)
     return {
         "suspect": next((name for name, entry in best.items() if entry["score"]["low"]), None),
@@ -53,6 +50,12 @@ def rank(manifest: Manifest, asked: Sequence[Question], features: Callable[[Rows
         "fitted_rows": len(fitted),
         "scored_rows": len(scored),
     }
+
+
+def cell_codes(manifest: Manifest) -> tuple[np.ndarray, tuple[int, int]]:
+    """Each row's group × target cell, and the numbers of groups and classes."""
+    shape = len(manifest.schema.groups), len(manifest.schema.classes)
+    return np.ravel_multi_index((manifest.frame["group"], manifest.frame["target"]), shape), shape
 
 
 def count_answers(answers: np.ndarray, cells: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -65,6 +68,11 @@ def largest_skew(counts: np.ndarray, questions: int) -> Metric:
     """The largest gap in P(yes | group, target), like DEO. The lower ends of this many questions hold jointly."""
     comparisons = questions * gaps.count_comparisons(counts.sum(axis=2), 2)
     return gaps.largest([gaps.rate_gap(table, comparisons, intervals=True) for table in counts.swapaxes(0, 1)])
+
+
+def _evidence(entry: dict[str, Any]) -> tuple[float, float]:
+    score = entry["score"]
+    return (-1, -1) if score["value"] is None else (score["low"], score["value"])
 
 
 def _score(auc: Metric, skew: Metric) -> Metric:

@@ -10,23 +10,28 @@ import torch
 
 from cfvision.audit import read_predictions
 from cfvision.audit.columns import as_frame
+from cfvision.audit.display import warnings
 from cfvision.audit.predictions import Predictions
+from cfvision.data.dataset import DataSet
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs import attach_pairs
 from cfvision.data.sources import Rows
-from cfvision.diagnosis.attributes import Question, questions
+from cfvision.data.tabular.table import Table
+from cfvision.diagnosis.attributes import questions, read_labels
 from cfvision.diagnosis.bound import bounds, conditions
-from cfvision.diagnosis.ranking import count_answers, rank
+from cfvision.diagnosis.ranking import cell_codes, count_answers, rank
 from cfvision.errors import UserError, fold
+from cfvision.settings import build
 from cfvision.training.folder import RunFolder, audit_frame
 from cfvision.training.inference import infer, predictions_frame
 from cfvision.training.inputs import open_readers
 from cfvision.training.method import require_shown_groups
+from cfvision.training.reviews import pair_notes
 from cfvision.training.trained import TrainedModel
 
 FORMAT = 1
-AUDITED = ("deo", "cd", "rfp", "pairs", "g_pairs", "near_constant")
+AUDITED = ("deo", "cd", "rfp", "pairs", "g_pairs", "near_constant", "empty_cells")
 
 
 def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = None) -> dict[str, Any]:
@@ -56,15 +61,18 @@ def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = No
             require_shown_groups(test)
         frame = predictions_frame(test, *trained.evaluate(test, open_readers(test, trained.side), "test", test.twins))
     audit = audit_frame(frame, schema, notes)
-    asked, skipped = questions(manifest)
+    dataset = build(trained.config.data, DataSet, "data")
+    asked, skipped = questions(manifest, dataset.source if isinstance(dataset, Table) else str)
     result: dict[str, Any] = {"format": FORMAT, "target": schema.target, "group": ",".join(schema.group_columns)}
     result |= {name: audit[name] for name in AUDITED} | rank(manifest, asked, _features(trained, manifest))
+    if schema.inputs and result["suspect"] not in (None, *(code["name"] for code in schema.inputs)):
+        audit["notes"].append(f"{result['suspect']} is not among the model's inputs, so it acts only through others")
     bound = None
     if audit["g_pairs"]:
         data = Predictions.from_frame(as_frame(frame, {}), schema.groups, schema.classes, None, [])
         suspects = [entry["attribute"] for entry in result["attributes"] if entry["score"]["low"]]
-        bound = _bound(manifest, data, asked, suspects)
-    return result | {"skipped": skipped, "bound": bound, "notes": audit["notes"]}
+        bound = _bound(manifest, data, suspects)
+    return result | {"skipped": skipped, "bound": bound, "notes": audit["notes"], "warnings": warnings(audit)}
 
 
 def _manifest(
@@ -83,6 +91,7 @@ def _manifest(
             raise UserError("--pairs holds no usable pair of the test split (after a review, only kept pairs count).")
     return manifest, [
         *manifest.notes,
+        *pair_notes(manifest),
         *(f"the run's pairs in {path} are gone; --pairs can replace them" for path in gone),
     ]
 
@@ -102,17 +111,16 @@ def _features(trained: TrainedModel, manifest: Manifest) -> Callable[[Rows], np.
     return features
 
 
-def _bound(manifest: Manifest, data: Predictions, asked: list[Question], suspects: list[str]) -> dict[str, Any]:
+def _bound(manifest: Manifest, data: Predictions, suspects: list[str]) -> dict[str, Any]:
     name, test = manifest.twins["g"].attribute, manifest.rows("test")
-    labels = next((question for question in asked if name and fold(question.attribute) == fold(name)), None)
-    counts = None
-    if labels and labels.binary:
-        cells = np.ravel_multi_index((data.group, data.target), data.sizes.shape)
-        counts = count_answers(labels.answers[test], cells, data.sizes.shape)
-    others = [suspect for suspect in suspects if not labels or suspect != labels.attribute]
+    column = next((column for column in manifest.attributes if name and fold(column) == fold(name)), None)
+    binary, counts = None, None
+    if column is not None:
+        codes, labels = read_labels(manifest.attributes[column])
+        binary = len(labels) == 2 if len(labels) > 1 else None
+        if binary:
+            cells, shape = cell_codes(manifest)
+            counts = count_answers(codes[test], cells[test], shape)
+    others = [suspect for suspect in suspects if suspect != column]
     origins = {str(role): twins.origin for role, twins in manifest.twins.items()}
-    return {
-        "attribute": name,
-        **bounds(data, counts),
-        "conditions": conditions(data, labels.binary if labels else None, others, origins),
-    }
+    return {"attribute": name, **bounds(data, counts), "conditions": conditions(data, binary, others, origins)}

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -71,3 +72,45 @@ def test_noise_comes_first_on_cifar10b(real_data, command, tmp_path):
     result = command.json("diagnose", tmp_path)
     assert [entry["attribute"] for entry in result["attributes"]] == ["noise", "class"]
     assert result["attributes"][0]["skew"]["value"] == pytest.approx(0.6, abs=0.06)
+
+
+def test_unreviewed_pairs_are_labelled_so(files, command):
+    assert "pairs with G changed are not reviewed" in command("diagnose", files / "run", "--pairs", files / "hair")
+
+
+def people(folder, **settings):
+    """A run on a table of three races and three grades, where race C never has the top grade and `job` follows race."""
+    random = np.random.default_rng(0)
+    race, skill = random.choice(list("ABC"), 900), random.normal(size=900)
+    age = random.uniform(18, 60, 900)
+    table = {"race": race, "age": age, "skill": skill, "job": (race == "A") ^ (random.random(900) < 0.2)}
+    table["grade"] = np.minimum(np.digitize(skill + random.normal(size=900), [-0.5, 0.5]), 2 - (race == "C"))
+    pd.DataFrame(table).to_csv(folder / "people.csv", index=False)
+    data = {"data": "csv", "root": folder / "people.csv", "data.target": "grade", "data.group": "race", "epochs": 1}
+    return train(resolve(data | {f"data.{name}": value for name, value in settings.items()}), folder / "run").path
+
+
+def test_a_table_with_three_groups_three_classes_and_an_empty_cell(command, tmp_path):
+    result = command.json("diagnose", people(tmp_path))
+    assert result["suspect"] == "job" and result["empty_cells"] == [{"group": "C", "target": "2"}]
+    assert "group C × target 2" in command("diagnose", tmp_path / "run")
+
+
+def test_a_suspect_that_the_model_never_saw_is_marked(command, tmp_path):
+    result = command.json("diagnose", people(tmp_path, inputs="skill,age", group="job"))
+    assert result["suspect"] is None and not any("model's inputs" in note for note in result["notes"])
+    table = pd.read_csv(tmp_path / "people.csv")
+    table.assign(proxy=table["job"] + table["skill"]).to_csv(tmp_path / "people.csv", index=False)
+    assert "proxy is not among the model's inputs" in command("diagnose", tmp_path / "run")
+
+
+@pytest.mark.parametrize("group", ["race=A", "age>=30"])
+def test_the_column_behind_a_condition_is_no_suspect(command, tmp_path, group):
+    result = command.json("diagnose", people(tmp_path, group=group))
+    assert result["skipped"] == {group.split("=")[0].rstrip(">"): "it restates the group"}
+
+
+def test_regression_and_unfinished_runs_are_refused(command, tmp_path):
+    assert "needs classes" in command.error("diagnose", people(tmp_path, target="skill"))
+    (tmp_path / "run" / "done").unlink()
+    assert "has not finished" in command.error("diagnose", tmp_path / "run")

@@ -7,7 +7,7 @@ from scipy.stats import mannwhitneyu, norm
 
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.diagnosis import probes
-from cfvision.diagnosis.attributes import questions
+from cfvision.diagnosis.attributes import RESTATES, questions, read_labels
 from cfvision.diagnosis.ranking import rank
 
 
@@ -100,11 +100,62 @@ def test_columns_of_every_kind(portraits):
         "blank": "",
     }
     asked, skipped = questions(replace(portraits, attributes=pd.DataFrame(columns)))
-    assert [(question.attribute, question.value.lower(), question.binary) for question in asked] == [
-        ("hat", "yes", True),
-        *(("race", value, False) for value in "abc"),
-        ("age", "> 49.5", False),
+    assert [(question.attribute, question.value.lower()) for question in asked] == [
+        ("hat", "yes"),
+        *(("race", value) for value in "abc"),
+        ("age", "> 49.5"),
     ]
+    assert [len(read_labels(pd.Series(columns[name]))[1]) for name in ("hat", "race", "age")] == [2, 3, 101]
     assert asked[0].answers[:5].tolist() == [1, 0, 1, -1, 0]
     assert np.array_equal(asked[-1].answers, rows % 101 > 49)
     assert list(skipped) == ["person", "same", "blank"]
+
+
+def asked_of(manifest, **columns):
+    table = pd.DataFrame({name: np.resize(cells, len(manifest)) for name, cells in columns.items()})
+    asked, skipped = questions(replace(manifest, attributes=table))
+    return [(question.attribute, question.value, question.answers.tolist()) for question in asked], skipped
+
+
+@pytest.mark.parametrize("mark", ["NA", "?", "n/a", "NaN"])
+def test_a_mark_for_no_value_is_an_empty_cell(portraits, mark):
+    heights = [f"1.{number}" for number in range(10, 100)]
+    clean = asked_of(portraits, hat=["yes", "no", ""], height=[*heights, ""])
+    assert [(name, answers[:3], answers[89:91]) for name, _, answers in clean[0]] == [
+        ("hat", [1, 0, -1], [-1, 1]),
+        ("height", [0, 0, 0], [1, -1]),
+    ]
+    commas = [height.replace(".", ",") for height in heights]
+    assert asked_of(portraits, hat=["yes", "no", mark], height=[*commas, mark]) == clean
+
+
+def test_a_minus_beside_a_plus_is_a_label(portraits):
+    assert asked_of(portraits, sign=["+", "-", ""])[0][0][2][:3] == [0, 1, -1]
+
+
+def test_a_tables_codes_are_not_cut_at_their_median(portraits):
+    table = replace(portraits, schema=replace(portraits.schema, inputs=[{"name": "job", "categories": []}]))
+    asked = asked_of(table, job=[str(code) for code in [*range(70), *range(20, 70), 69]])[0]
+    assert [value for _, value, _ in asked] == [str(code) for code in range(20, 70)]
+
+
+def test_a_column_that_restates_the_group_is_no_suspect(portraits):
+    male, hair = portraits.attributes["sex"] == "male", portraits.attributes["hair"]
+    title = np.where(male, "Mr", np.where(hair == "long", "Ms", "Mrs"))
+    asked, skipped = asked_of(portraits, title=title, hair=hair, beard=hair.where(male, ""))
+    assert skipped == {"title": RESTATES} and [question[0] for question in asked] == ["hair", "beard"]
+
+
+def test_a_tiny_cell_does_not_lift_a_decoy_over_g(portraits):
+    frame, hair = portraits.frame, portraits.attributes["hair"] == "long"
+    decoy = np.random.default_rng(0).random(len(frame)) < 0.05 + 0.1 * frame["group"]
+    lone = frame.index[decoy & (frame["split"] == "train")][0]
+    manifest = replace(
+        portraits,
+        frame=frame.assign(group=frame["group"].mask(frame.index == lone, 2)),
+        attributes=pd.DataFrame({"hair": hair, "decoy": decoy}),
+        schema=replace(portraits.schema, group_values=[["female"], ["male"], ["other"]]),
+    )
+    result, entries = ranked(manifest, hair / 2, decoy)
+    assert entries["decoy"]["score"]["value"] > entries["hair"]["score"]["value"] and entries["decoy"]["score"]["low"]
+    assert result["suspect"] == "hair" and list(entries) == ["hair", "decoy"]
