@@ -42,7 +42,8 @@ class AlignedPairing(Term):
     This term is cfvision's own. CP can be met by shrinking the logits, and asks for equal logits where CD needs only
     equal decisions. Here the batch's variance divides out the first, and a learned scale s_a > 0 for each group allows
     for the second. So a pair's decisions come to agree, though its probabilities need not. The scales play no part in
-    a prediction.
+    a prediction. Only the ratio of a pair's two scales counts: were their size free, the groups whose pairs agree least
+    could be scaled out of the term.
 
     The weight rises as λ_e = λ·(e / (E − 1))² over the epochs e = 0 … E − 1: at full strength from the start, the term
     keeps the model from learning.
@@ -60,6 +61,7 @@ class AlignedPairing(Term):
 
     def setup(self, task: Task) -> None:
         task.require_classes(self)
+        self.groups = task.groups
         self.log_scales = nn.Parameter(torch.zeros(task.groups + 1))  # The last is for twins of unknown group.
 
     def start_epoch(self, epoch: int, problem: Problem) -> None:
@@ -70,8 +72,10 @@ class AlignedPairing(Term):
         if not len(batch.paired):
             return outputs.logits.new_zeros(())
         logits = torch.stack([outputs.logits[batch.paired], outputs.cf.logits])
-        scales = (SCALE_RATE * self.log_scales[torch.stack([batch.group[batch.paired], batch.cf_group])]).exp()
-        scaled = scales[..., None] * (logits - logits.mean(dim=2, keepdim=True))
+        log_scales = self.log_scales[torch.stack([batch.group[batch.paired], batch.cf_group])]
+        if self.groups > 2:  # With two, every pair has both scales, and their product cancels against the variance.
+            log_scales = log_scales - log_scales.mean(dim=0)
+        scaled = (SCALE_RATE * log_scales).exp()[..., None] * (logits - logits.mean(dim=2, keepdim=True))
         variance = scaled.var(dim=(0, 1)).mean()
         return self.share * self.weight * (scaled[0] - scaled[1]).square().mean() / (variance + 1e-8)
 

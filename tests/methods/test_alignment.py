@@ -10,7 +10,9 @@ from cfvision.models.task import Outputs, Task
 
 
 def ready(part, counts=((1, 1), (1, 1))):
-    part.setup(Task(Schema("y", ["0", "1"], ["a"], [["0"], ["1"]]), 16, True, counts, 4))
+    part.setup(
+        Task(Schema("y", ["0", "1"], ["a"], [[str(group)] for group in range(len(counts))]), 16, True, counts, 4)
+    )
     return part
 
 
@@ -89,3 +91,23 @@ def test_the_weight_ramps_up_and_a_batch_without_pairs_costs_nothing():
         values.append(term(margins([2, -2], [0, 0]), batch([0, 1])).item())
     assert values == pytest.approx([0, 0.75, 3, 3])
     assert term(margins([2], []), batch([0], pairs=False)) == 0
+
+
+def test_the_scales_cannot_mute_the_groups_whose_pairs_disagree():
+    # As with sex × race: an edit links group 0 to 1, and 2 to 3. The first pairs agree, and the others flip.
+    term, rows = ready(AlignedPairing(1), [[1, 1]] * 4), torch.arange(4)
+    given = margins([1, -1, 1, -1], [1, -1, -1, 1]), Batch(rows, 0 * rows, rows, rows, rows ^ 1)
+    before, optimizer = term(*given).item(), torch.optim.Adam(term.parameters(), 0.02)
+    for _ in range(100):
+        optimizer.zero_grad()
+        term(*given).backward()
+        optimizer.step()
+    assert term(*given).item() > 0.99 * before
+
+
+def test_samples_without_a_twin_and_twins_of_unknown_group():
+    term, rows = ready(AlignedPairing(2), [[1, 1]] * 3), torch.arange(3)
+    with torch.no_grad():
+        term.log_scales[-1] = math.log(2) / SCALE_RATE
+    partial = Batch(rows, 0 * rows, rows, torch.tensor([0, 2]), torch.tensor([-1, -1]))
+    assert term(margins([2, 99, -4], [1, -2]), partial) < 1e-9
