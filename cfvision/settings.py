@@ -20,6 +20,17 @@ STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=Fa
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class SettingError(UserError):
+    """A setting's value is refused."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"Setting {self.path}: {self.problem}."
+
+
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Overlay settings, the last winning. Dotted names nest, and a new `class_path` replaces the whole part."""
     merged: Settings = {}
@@ -36,18 +47,23 @@ def merge(*layers: Mapping[str, Any]) -> Settings:
     return merged
 
 
+def reference(value: object) -> str | None:
+    """The name in a value written as `${dotted.name}`."""
+    return value[2:-1] if isinstance(value, str) and value.startswith("${") and value.endswith("}") else None
+
+
 def follow_references(settings: Settings) -> Settings:
     """Replace each value written as `${dotted.name}` by that setting's value."""
 
     def follow(value: Any) -> Any:
         if isinstance(value, dict):
             return {name: follow(inner) for name, inner in value.items()}
-        if not (isinstance(value, str) and value.startswith("${") and value.endswith("}")):
+        if (source := reference(value)) is None:
             return value
         found: Any = settings
-        for name in value[2:-1].split("."):
+        for name in source.split("."):
             if not isinstance(found, dict) or name not in found:
-                raise UserError(f"A setting refers to {value[2:-1]}, which this run does not have.")
+                raise UserError(f"A setting refers to {source}, which this run does not have.")
             found = found[name]
         return deepcopy(found)
 
@@ -85,7 +101,7 @@ def validate(model: type[Model], settings: Mapping[str, Any], where: str = "") -
             within = [name for name in known if name.endswith(f".{path}")]
             raise UserError(f"Write the setting {path} as {some(within) or choose(path, known, 'setting')}.") from None
         found = "" if fault["type"] == "missing" else f" (found {fault['input']!r})"
-        raise UserError(f"Setting {path}: {fault['msg']}{found}.") from None
+        raise SettingError(path, fault["msg"] + found) from None
 
 
 def _setting_names(model: type[BaseModel]) -> Iterator[str]:

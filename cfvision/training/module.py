@@ -247,6 +247,7 @@ class FairModule(LightningModule):
         self.random = np.random.default_rng(self.epoch_seed("draws"))
         self.reseeds = np.random.default_rng(self.epoch_seed("reseeds"))
         self.epoch_rows = EpochPlan(self).order()[0]
+        self.first_rate = float(self.optimizer.param_groups[0]["lr"])
         self.statistics = SharedStatistics(self.model)
         for term in self.terms:
             term.start_epoch(len(self.history), self)
@@ -265,7 +266,7 @@ class FairModule(LightningModule):
         """Validate, and add the epoch to the history."""
         if not all(weight.isfinite().all() for weight in self.weights):
             raise self.diverged("weights")
-        row = {"epoch": len(self.history) + 1.0, "lr": float(self.optimizer.param_groups[0]["lr"])}
+        row = {"epoch": len(self.history) + 1.0, "lr": self.first_rate}
         for name, (total, count) in self.recorded.items():
             means = torch.as_tensor(total / count).flatten().tolist()
             row |= {f"train/{name}" + (f"/{at}" if len(means) > 1 else ""): mean for at, mean in enumerate(means)}

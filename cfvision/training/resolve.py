@@ -9,7 +9,7 @@ from typing import Any
 from cfvision.data.loading import data_root, require_class
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
-from cfvision.settings import complete, follow_references, merge, part_class, validate
+from cfvision.settings import SettingError, complete, follow_references, merge, part_class, reference, validate
 from cfvision.training.config import METHOD_SETTINGS, NAMED_PARTS, SINGLE_PARTS, RunConfig
 
 DEFAULT_PARTS = {
@@ -39,7 +39,16 @@ def resolve(*layers: Mapping[str, Any]) -> RunConfig:
     injected = {} if merge(data, user)["data"].get("inject") is None else INJECTED
     stated = _mapping(user.get("constraints") or {}, "constraints").values()
     methods = _methods(user["method"], any(isinstance(part, dict) and "class_path" in part for part in stated))
-    settings = follow_references(merge(DEFAULT_PARTS, data, injected, backbone, methods, user))
+    written = merge(DEFAULT_PARTS, data, injected, backbone, methods, user)
+    try:
+        return _locate(_checked(follow_references(written)))
+    except SettingError as error:  # A linked setting is mended at its source.
+        faulty = (value for name, value in flatten(written).items() if f"{error.path}.".startswith(f"{name}."))
+        raise SettingError(reference(next(faulty, None)) or error.path, error.problem) from None
+
+
+def _checked(settings: Settings) -> RunConfig:
+    """Fill in every part's defaults, and put the rules in the order in which they run."""
     settings["data"].setdefault("name", "custom")
     label = settings.setdefault("backbone", {}).pop("name", "custom")
     settings["backbone"] = {"name": label} | _complete(settings["backbone"], "backbone")
@@ -48,7 +57,10 @@ def resolve(*layers: Mapping[str, Any]) -> RunConfig:
     for name in NAMED_PARTS:
         parts = _mapping(settings.get(name) or {}, name)
         settings[name] = {key: _complete(part, f"{name}.{key}") for key, part in parts.items() if part is not None}
-    return _locate(validate(RunConfig, settings))
+    rules = settings["rules"]
+    first = [name for name, rule in rules.items() if getattr(part_class(rule, name), "comes_first", False)]
+    settings["rules"] = dict.fromkeys(first) | rules
+    return validate(RunConfig, settings)
 
 
 def teacher_config(student: RunConfig) -> RunConfig:

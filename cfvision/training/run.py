@@ -82,9 +82,11 @@ def _require_same(folder: RunFolder, config: RunConfig, fingerprint: dict[str, s
         folder.require_vacant()
         return
     stored = folder.info()["fingerprint"]
-    has_settings = (folder.path / "config.yaml").exists()
-    if has_settings and (changed := differences(resolve(folder.settings()).identity(), config.identity())):
-        raise UserError(f"{folder.path} holds a run with other settings: {some(changed, 6)}. Choose another --out.")
+    if (folder.path / "config.yaml").exists():
+        settings = folder.settings()
+        ran = resolve(settings).identity() | {"rule_order": list(settings["rules"])}  # `resolve` may reorder them.
+        if changed := differences(ran, config.identity()):
+            raise UserError(f"{folder.path} holds a run with other settings: {some(changed, 6)}. Choose another --out.")
     if changed := [name for name in stored | fingerprint if stored.get(name) != fingerprint.get(name)]:
         hint = " To measure it on new pairs, use `cfvision audit RUN --pairs DIR`." if changed == ["pairs"] else ""
         raise UserError(f"{folder.path} holds a run with other {' and '.join(changed)}. Choose another --out.{hint}")

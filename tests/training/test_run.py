@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -118,6 +119,20 @@ def test_a_finished_run_is_skipped_and_other_settings_are_named(student, tiny_ru
     assert tiny_run(student.path, {"method": "ckd"}).finished
     with pytest.raises(UserError, match=r"terms\.cp\.weight was 10\.0, now 3\.0"):
         tiny_run(student.path, {"method": "ckd", "terms.cp.weight": 3})
+
+
+def test_a_run_whose_rules_ran_in_an_order_that_undid_one_is_not_taken_for_finished(tiny_run, tmp_path):
+    stacked = {"method": "thresholds+dfr", "data.samples": 400, "epochs": 1, "rules.dfr.c": 1}
+    settings = tiny_run(tmp_path, stacked).settings()
+    settings["rules"] = dict(reversed(settings["rules"].items()))
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+    assert list(TrainedModel.load(tmp_path).rules) == ["thresholds", "dfr"]
+    with pytest.raises(UserError, match="rule_order was"):
+        tiny_run(tmp_path, stacked)
+
+
+def test_the_history_gives_the_rate_at_which_each_epoch_began(student):
+    assert pd.read_csv(student.path / "history.csv")["lr"].tolist() == pytest.approx([3e-3, 1.5e-3])
 
 
 def test_a_users_files_are_not_overwritten(tmp_path, tiny_run):
