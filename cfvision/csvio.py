@@ -114,6 +114,9 @@ def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[str, i
     for name in required:
         try:
             choose(name, filter(None, header), "column")
-        except UserError as error:
-            raise UserError(f"{path} needs the columns {some(required, 10)}. {error}") from None
+        except UserError:
+            found = some(filter(None, header), 40)
+            raise UserError(
+                f"{path} needs the columns {some(required, 10)}, and lacks {name!r}. It has: {found}."
+            ) from None
     return separator, -line, header

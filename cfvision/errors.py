@@ -28,6 +28,6 @@ def choose(name: str, known: Iterable[str], what: str) -> str:
     folded = {fold(option): option for option in names}
     if fold(name) in folded:
         return folded[fold(name)]
-    nearest = [folded[match] for match in get_close_matches(fold(name), folded, n=3, cutoff=0.5)]
+    nearest = [folded[match] for match in get_close_matches(fold(name), folded, n=3)]
     hint = f"Nearest: {some(nearest)}." if nearest else f"Known: {some(names, 40) or 'none'}."
     raise UserError(f"Unknown {what} {name!r}. {hint}")

@@ -33,7 +33,7 @@ def test_numbers_take_a_decimal_comma_unless_it_is_ambiguous():
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"id,labl\n1,2", "Nearest: labl"),
+        (b"id,labl\n1,2", "lacks 'label'. It has: id, labl"),
         (b"id,label\n1,2,3", "line 2: 3 cells"),
         (b"id,label,Label\n1,2,3", "more than one column named label"),
         ("id,label\n1,2".encode("utf-16"), "not UTF-8"),

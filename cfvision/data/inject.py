@@ -5,21 +5,20 @@ This follows the implementation of Jung et al. (2024), which produced their tabl
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from cfvision.data.labels import encode
 from cfvision.data.manifest import Manifest, Role, Twins
 from cfvision.data.sources import ImageSource, Reader, Rows, array_hash
 from cfvision.errors import UserError, choose
 from cfvision.files import stable_hash, stable_seed
+from cfvision.ranges import Share
 from cfvision.settings import STRICT
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Flags = NDArray[np.bool_]
 
 

@@ -1,12 +1,12 @@
 """Heads turn features into logits."""
 
 from abc import ABC, abstractmethod
-from typing import Annotated
 
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from cfvision.models.task import Outputs, Part, Task
+from cfvision.ranges import BelowOne
 
 
 class Head(Part, ABC):
@@ -29,7 +29,7 @@ class Linear(Head):
         dropout: The dropout before it.
     """
 
-    def __init__(self, hidden: NonNegativeInt = 0, dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0) -> None:
+    def __init__(self, hidden: NonNegativeInt = 0, dropout: BelowOne = 0.0) -> None:
         super().__init__()
         self.hidden, self.dropout = hidden, dropout
 

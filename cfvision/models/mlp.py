@@ -1,13 +1,14 @@
 """The backbone for tables."""
 
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from cfvision.models.backbones import Backbone
 from cfvision.models.task import Task
+from cfvision.ranges import BelowOne
 
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 
@@ -29,7 +30,7 @@ class MLP(Backbone):
         widths: tuple[PositiveInt, ...] = (64, 32),
         activation: Literal["relu", "sigmoid", "tanh"] = "relu",
         layer_norm: bool = False,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        dropout: BelowOne = 0.0,
         frozen: bool = False,
     ) -> None:
         super().__init__(frozen)

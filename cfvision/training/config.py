@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, Positiv
 
 from cfvision.data.augment import Augment
 from cfvision.presets import Settings
+from cfvision.ranges import OpenShare
 from cfvision.settings import STRICT
 
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")
@@ -33,7 +34,7 @@ class OptimizerConfig(BaseModel):
     momentum: NonNegativeFloat = 0.0
     clip: PositiveFloat | None = None
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
-    factor: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    factor: OpenShare = 0.1
     patience: NonNegativeInt = 10
 
 

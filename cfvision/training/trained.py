@@ -117,7 +117,8 @@ class TrainedModel:
         source = inputs if isinstance(inputs, Source) else Files(inputs)
         if self.needs_groups and groups is None:
             raise UserError(
-                f"The method {self.config.method} needs each input's group: one of {some(self.schema.groups, 20)}."
+                f"The method {self.config.method} needs each input's group: one of {some(self.schema.groups, 20)}. "
+                "Pass --group NAME, or a CSV with the column `group`."
             )
         known = self.schema.groups
         codes = {name: known.index(choose(name, known, "group")) for name in set(groups or ())}
