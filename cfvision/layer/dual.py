@@ -5,7 +5,6 @@ piecewise quadratic in y, with Hessian MDMᵀ, where D marks the scores inside t
 stays on the device; only the statistics and the Hessian go to the host.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from torch import Tensor
 from cfvision.layer.active_set import newton_step
 from cfvision.layer.constraints import Limits
 from cfvision.layer.errors import ConvergenceError, InfeasibleError
-from cfvision.layer.inputs import Box
+from cfvision.layer.inputs import OPEN, Box
 
 USUAL_STEPS = 5  # Checks that only a hard problem needs wait until after these.
 MOST_STEPS = 500
@@ -69,7 +68,7 @@ def solve(scores: Tensor, matrix: Tensor, limits: Limits, box: Box | None) -> So
 
     It returns only once the optimality conditions hold for the very scores that it returns.
     """
-    box = box or (-math.inf, math.inf)
+    box = box or OPEN
     damping = np.diag(DAMPING * torch.linalg.vector_norm(matrix, dim=1).cpu().numpy() ** 2)
     multipliers, transposed = np.zeros(len(matrix)), matrix.T
     unclipped, fair = scores, scores.clamp(*box)

@@ -1,6 +1,5 @@
 """Per-group corrections, fitted once on held-out scores, so that a prediction needs no batch and no label."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +10,11 @@ from torch import Tensor
 from cfvision.layer import dual
 from cfvision.layer.constraints import Limits, group_rows, stack
 from cfvision.layer.errors import ConvergenceError, LayerError
-from cfvision.layer.inputs import Batch, Box
+from cfvision.layer.inputs import OPEN, Batch, Box
 from cfvision.layer.projection import FairnessLayer
 
 MOST_ROUNDS = 50
 MOST_STARTS = 20
-OPEN = (-math.inf, math.inf)
 
 
 def fit_corrections(

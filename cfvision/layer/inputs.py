@@ -16,6 +16,7 @@ SMALL_LABELS = 64  # Labels below this serve as indices as they stand.
 
 Box = tuple[float, float]
 Bounds = tuple[float | None, float | None]
+OPEN: Box = (-math.inf, math.inf)
 
 
 def check_eps(eps: float) -> float:
@@ -37,7 +38,7 @@ def check_bounds(bounds: Bounds | None) -> Box | None:
         raise problem from None
     if not box[0] < box[1]:
         raise problem
-    return None if box == (-math.inf, math.inf) else box
+    return None if box == OPEN else box
 
 
 def as_tensor(values: Any, name: str, device: torch.device | None = None) -> Tensor:

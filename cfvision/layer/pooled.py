@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cfvision.layer.inputs import Box
+from cfvision.layer.inputs import OPEN, Box
 from cfvision.layer.ledger import Ledger, grown, sum_by
 from cfvision.layer.window import clip_to_window, window_floor
 
@@ -28,7 +28,7 @@ class PooledRule:
     """See the module's description. Works on the host, a column at a time."""
 
     def __init__(self, eps: float, box: Box | None) -> None:
-        self.eps, self.box = eps, box or (-np.inf, np.inf)
+        self.eps, self.box = eps, box or OPEN
         self.means = np.zeros((0, 0))  # Of the raw scores: (groups, columns).
         self.squares = np.zeros(0)  # Their squared deviations within groups: (columns,).
         self.recent = np.zeros((0, 0, len(HORIZONS)))  # Counts that fade over each horizon: (groups, columns, 3).
@@ -107,7 +107,7 @@ class PooledRule:
         floor = window_floor(means[here], counts[here] ** 2 / batch[here], self.eps)
         floor = min(max(floor, lowest.max() - self.eps), highest.min())
         missing = (means.clip(floor, floor + self.eps) - means) * counts
-        if self.box == (-np.inf, np.inf):
+        if self.box == OPEN:
             return scores + missing[index] / batch[index]
         for group in np.flatnonzero(here & (missing != 0)):
             fair[index == group] = _shift_to_sum(scores[index == group], sums[group] + missing[group], self.box)

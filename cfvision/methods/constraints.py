@@ -5,20 +5,20 @@ A solver bounds a differentiable `surrogate`. Each constraint reports it beside 
 """
 
 from abc import abstractmethod
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from cfvision.data.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.cells import masked_means
 from cfvision.methods.parts import Constraint, Factors
-from cfvision.methods.statistics import Name, Statistic, class_shares, sampling_weights
+from cfvision.methods.statistics import FOR_REGRESSION, Name, Statistic, class_shares, sampling_weights
 from cfvision.models.task import Outputs, Task
+from cfvision.ranges import Share
 
-Share = Annotated[float, Field(ge=0, le=1)]
 SHARPNESS = 3.0
 MAX_INEQUALITIES = 5000
 
@@ -69,6 +69,11 @@ class Gap(Bounded):
         self.known: tuple[Tensor, ...] | None = None  # The last batch's filled cells, and what follows from them.
 
     def setup(self, task: Task) -> None:
+        if not task.classes and self.name not in FOR_REGRESSION:
+            raise UserError(
+                f"A bound on {self.name} needs classes, and the target {task.schema.target} is a number. "
+                "Use --bound.parity or --bound.loss_gap."
+            )
         self.statistic = Statistic.of(self.name, task, self)
         if self.size > MAX_INEQUALITIES:
             raise UserError(

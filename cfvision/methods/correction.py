@@ -15,6 +15,7 @@ from cfvision.layer import FairnessLayer, FairStream
 from cfvision.layer.frozen import correct, fit_corrections
 from cfvision.methods.parts import Rule
 from cfvision.models.criterion import Bounds, Criterion, Kind, as_user_error
+from cfvision.models.layer_heads import RAW
 from cfvision.models.task import Outputs, Task
 from cfvision.terminal import log
 
@@ -98,7 +99,7 @@ class Correction(Rule):
         elif self.mode == "frozen":
             fair = correct(scores, group, self.corrections, criterion.layer.bounds)
         else:
-            fair = self._serve(outputs.extras.get("raw", scores), group)
+            fair = self._serve(outputs.extras.get(RAW, scores), group)
         return replace(outputs, logits=criterion.logits(fair))
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:

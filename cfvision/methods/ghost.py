@@ -1,9 +1,7 @@
 """Stochastic Ghost."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from cfvision.data.batch import Batch
@@ -11,8 +9,7 @@ from cfvision.errors import UserError
 from cfvision.methods.constrained import ConstrainedSolver
 from cfvision.methods.ghost_subproblem import Linearisation, Vector, as_vector, direction, relaxation
 from cfvision.methods.parts import Problem
-
-Fraction = Annotated[float, Field(gt=0, lt=1)]
+from cfvision.ranges import OpenShare
 
 
 class Ghost(ConstrainedSolver):
@@ -49,9 +46,9 @@ class Ghost(ConstrainedSolver):
         self,
         batch: PositiveInt = 16,
         max_batch: PositiveInt = 128,
-        stop: Fraction = 0.4,
+        stop: OpenShare = 0.4,
         radius: PositiveFloat = 0.8,
-        blend: Fraction = 0.5,
+        blend: OpenShare = 0.5,
         box: PositiveFloat = 10.0,
         curvature: PositiveFloat = 10.0,
         decay: NonNegativeFloat = 0.05,

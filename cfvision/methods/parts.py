@@ -157,7 +157,13 @@ class Solver(Part, ABC):
 
 
 class Rule(Part, ABC):
-    """A step after training: fitted on validation outputs, and applied to new ones. Rules run in order, on the CPU."""
+    """A step after training: fitted on validation outputs, and applied to new ones. Rules run in order, on the CPU.
+
+    Attributes:
+        comes_first: It makes new logits from the features, which would undo an earlier rule. So it runs before others.
+    """
+
+    comes_first: bool = False
 
     def fit(self, outputs: Outputs, batch: Batch) -> None:
         """Learn from the whole validation split, into buffers that `setup` created."""

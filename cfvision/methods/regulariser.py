@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from cfvision.data.batch import Batch
+from cfvision.errors import UserError
 from cfvision.methods.cells import masked_means
 from cfvision.methods.parts import Term
 from cfvision.methods.statistics import Name, Statistic
@@ -32,8 +33,11 @@ class GroupRegulariser(Term):
         self.name, self.weight, self.sharpness = statistic, weight, sharpness
 
     def setup(self, task: Task) -> None:
-        if self.name != "loss":  # A mean prediction has no natural zero to take a ratio from.
-            task.require_classes(self)
+        if not task.classes and self.name != "loss":  # A mean prediction has no natural zero to take a ratio from.
+            raise UserError(
+                f"A penalty on {self.name} needs classes, and the target {task.schema.target} is a number. "
+                "Use --terms.fairret.statistic loss."
+            )
         self.statistic = Statistic.of(self.name, task, self)
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:

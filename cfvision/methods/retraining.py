@@ -13,6 +13,7 @@ from cfvision.data.batch import Batch
 from cfvision.errors import UserError, some
 from cfvision.methods.cells import cell_members, masked_means
 from cfvision.methods.parts import Rule
+from cfvision.models.layer_heads import RAW
 from cfvision.models.task import Outputs, Task
 
 MAX_ITERATIONS = 2000
@@ -34,6 +35,7 @@ class FeatureReweighting(Rule):
     """
 
     keep = ("features",)
+    comes_first = True
     layer: Tensor
     chosen: Tensor
 
@@ -82,7 +84,9 @@ class FeatureReweighting(Rule):
 
     def forward(self, outputs: Outputs, group: Tensor, extras: Mapping[str, Tensor]) -> Outputs:
         assert outputs.features is not None
-        return replace(outputs, logits=outputs.features @ self.layer[:-1] + self.layer[-1], decision=None)
+        logits = outputs.features @ self.layer[:-1] + self.layer[-1]
+        kept = {name: values for name, values in outputs.extras.items() if name != RAW}  # Those are the old layer's.
+        return replace(outputs, logits=logits, decision=None, extras=kept)
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
         return {"c": float(self.chosen)}

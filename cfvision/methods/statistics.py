@@ -14,6 +14,7 @@ from cfvision.methods.parts import SAMPLING_WEIGHT
 from cfvision.models.task import Outputs, Task
 
 Name = Literal["loss", "accuracy", "parity", "opportunity", "odds"]
+FOR_REGRESSION = ("loss", "parity")
 TINY = 1e-30
 
 
@@ -53,7 +54,7 @@ class Statistic:
     @classmethod
     def of(cls, name: Name, task: Task, part: object) -> "Statistic":
         """The statistic for a task, which must have groups to compare."""
-        if name not in ("loss", "parity"):
+        if name not in FOR_REGRESSION:
             task.require_classes(part)
         if sum(any(row) for row in task.counts) < 2:
             raise UserError(f"{type(part).__name__} compares groups, and the training split has only one.")

@@ -1,14 +1,13 @@
 """Switching between the objective and the constraints."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from cfvision.data.batch import Batch
 from cfvision.methods.constrained import ConstrainedSolver, sampled_violations
 from cfvision.methods.parts import Problem
+from cfvision.ranges import BelowOne
 
 
 class Switching(ConstrainedSolver):
@@ -35,7 +34,7 @@ class Switching(ConstrainedSolver):
         self,
         tolerance: NonNegativeFloat = 0.1,
         ratio: PositiveFloat = 0.2,
-        memory: Annotated[float, Field(ge=0, lt=1)] = 0.8,
+        memory: BelowOne = 0.8,
         batch: PositiveInt | None = None,
     ) -> None:
         super().__init__()

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from cfvision.data.batch import Batch
@@ -15,6 +14,7 @@ from cfvision.methods.correction import decision_gap
 from cfvision.methods.parts import Rule
 from cfvision.methods.threshold_search import Curve, search
 from cfvision.models.task import Outputs, Task
+from cfvision.ranges import OpenShare, Share
 from cfvision.terminal import log
 
 WIDTHS = (0.0, *(2 ** (power / 8) for power in range(-8, 49)))  # In logits. Fixed, so that the bound can count them.
@@ -53,8 +53,8 @@ class Thresholds(Rule):
     def __init__(
         self,
         constraint: Literal["parity", "equalized_odds"] = "parity",
-        eps: Annotated[float, Field(ge=0, le=1)] = 0.05,
-        confidence: Annotated[float, Field(gt=0, lt=1)] = 0.95,
+        eps: Share = 0.05,
+        confidence: OpenShare = 0.95,
         dither: bool = True,
     ) -> None:
         super().__init__()

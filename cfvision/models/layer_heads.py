@@ -1,17 +1,16 @@
 """The fairness layer as a head, and the bounded head of its penalty baselines."""
 
-import math
-from typing import Annotated
-
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from cfvision.layer.inputs import OPEN
 from cfvision.models.criterion import Bounds, Criterion, Kind
 from cfvision.models.heads import Linear
 from cfvision.models.task import Outputs, Task
+from cfvision.ranges import BelowOne
 
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+RAW = "raw"
 REMEMBERED_BATCHES = 20
 RIDGE = 0.01  # Damps a slope once the classes explain less than this share of a group's variance.
 
@@ -22,7 +21,7 @@ class Projected(Linear):
     The paper projects evaluation batches too, and trains small batches through its online rule. Here training always
     uses the exact projection. In evaluation, each group gets a running mean of its shifts in training, as batch
     normalisation does, so the validation loss suits early stopping and reads no batch mate or label. That alone
-    guarantees nothing: the rule `Correction` follows, and finds the scores before any shift in `extras["raw"]`.
+    guarantees nothing: the rule `Correction` follows, and finds the scores before any shift in `extras[RAW]`.
 
     Under equalized odds, the projection shifts each sample by its own label, and a network learns to let it supply
     the answer. So training replaces those shifts by an affine map for each group, as the finished model has.
@@ -48,7 +47,7 @@ class Projected(Linear):
         bounds: Bounds = None,
         separate: bool = False,
         hidden: NonNegativeInt = 0,
-        dropout: Dropout = 0.0,
+        dropout: BelowOne = 0.0,
     ) -> None:
         super().__init__(hidden, dropout)
         self.settings = constraint, eps, bounds, separate
@@ -71,13 +70,13 @@ class Projected(Linear):
         return self._outputs(raw, fair, group)
 
     def twins(self, features: Tensor, group: Tensor, target: Tensor | None, beside: Outputs) -> Outputs:
-        tally = self._tally(beside.extras["raw"], beside.extras["fair"], beside.extras["group"])
+        tally = self._tally(beside.extras[RAW], beside.extras["fair"], beside.extras["group"])
         raw = self.criterion.scores(super().forward(features, group).logits)
         return self._shifted(raw, group, tally.where(tally[1] > 0, self.running.clone()))
 
     def _tally(self, raw: Tensor, fair: Tensor, group: Tensor) -> Tensor:
         """Each group's summed shifts, and their weights. A clipped score hides its shift, so it barely counts."""
-        low, high = self.criterion.layer.bounds or (-math.inf, math.inf)
+        low, high = self.criterion.layer.bounds or OPEN
         weights = torch.where((fair > low) & (fair < high), 1.0, 1e-6)
         return torch.zeros_like(self.running).index_add(1, group, torch.stack([weights * (fair - raw), weights]))
 
@@ -86,7 +85,7 @@ class Projected(Linear):
         return self._outputs(raw, self.criterion.clip(raw + shifts[group]), group)
 
     def _outputs(self, raw: Tensor, fair: Tensor, group: Tensor) -> Outputs:
-        return Outputs(self.criterion.logits(fair), extras={"raw": raw, "fair": fair, "group": group})
+        return Outputs(self.criterion.logits(fair), extras={RAW: raw, "fair": fair, "group": group})
 
 
 def _without_labels(scores: Tensor, shifts: Tensor, group: Tensor, target: Tensor) -> Tensor:
@@ -123,7 +122,7 @@ class Squashed(Linear):
         dropout: The dropout before it.
     """
 
-    def __init__(self, bounds: Bounds = None, hidden: NonNegativeInt = 0, dropout: Dropout = 0.0) -> None:
+    def __init__(self, bounds: Bounds = None, hidden: NonNegativeInt = 0, dropout: BelowOne = 0.0) -> None:
         super().__init__(hidden, dropout)
         self.bounds = bounds
 

@@ -151,5 +151,7 @@ def test_dfr_drops_a_feature_that_only_shows_the_group(ready, labelled):
     rule.fit(outputs, labelled(group, target))
     probes = torch.tensor([[57.0, 0, 1], [57, 1, 1], [63, 0, 1], [63, 1, 1]])  # The ideal threshold is 60.
     assert rule(Outputs(torch.zeros(4, 2), probes), group[:4], {}).prediction.tolist() == [0, 0, 1, 1]
+    stale = Outputs(torch.zeros(4, 2), probes, extras={"raw": torch.zeros(4, 1), "gate": torch.zeros(4)})
+    assert list(rule(stale, group[:4], {}).extras) == ["gate"]  # A stream would serve the old layer's raw scores.
     with pytest.raises(UserError, match="no sample of the class 1"):
         rule.fit(outputs, labelled(group, 0 * target))

@@ -102,7 +102,8 @@ def test_random_batches_with_empty_cells(ready, labelled, seed):
 @pytest.mark.parametrize(
     ("constraint", "counts", "message"),
     [
-        (Gap("odds", 0.1), [[1], [1]], "needs classes"),
+        (Gap("odds", 0.1), [[1], [1]], "needs classes.* Use --bound.parity"),
+        (GroupRegulariser(), [[1], [1]], "needs classes.* Use --terms.fairret.statistic loss"),
         (DisparateImpact(0.8), [[1, 1, 1]] * 2, "needs two classes"),
         (Gap("parity", 0.1), [[1, 1], [0, 0]], "only one"),
         (Gap("parity", 2), [[1, 1]] * 2, "write 0.02"),

@@ -1,15 +1,14 @@
 """Heads that may pass a case on."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from cfvision.errors import UserError
 from cfvision.models.heads import Linear
 from cfvision.models.task import Outputs, Task
+from cfvision.ranges import BelowOne
 
 GATE = "gate"
 
@@ -44,7 +43,7 @@ class Gated(Linear):
     def __init__(
         self,
         hidden: NonNegativeInt = 0,
-        dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0,
+        dropout: BelowOne = 0.0,
         gate_hidden: PositiveInt = 16,
         group: bool | None = None,
         shared: bool = False,

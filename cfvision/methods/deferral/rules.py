@@ -3,17 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat
+from pydantic import NonNegativeFloat
 from scipy.special import bdtr
 from torch import Tensor
 
 from cfvision.data.batch import Batch
 from cfvision.data.decision_maker import DECISION, RELIABLE
-from cfvision.data.inject import Share
 from cfvision.errors import UserError
 from cfvision.methods.cells import cell_members
 from cfvision.methods.deferral.heads import gate_of
@@ -22,9 +20,8 @@ from cfvision.methods.deferral.search import NEVER, ROUNDING, Cell, search
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import Rule
 from cfvision.models.task import Outputs, Task
+from cfvision.ranges import OpenShare, Share
 from cfvision.terminal import log
-
-Confidence = Annotated[float, Field(gt=0, lt=1)]
 
 
 def allowance(count: int, budget: float | None, confidence: float) -> int:
@@ -44,7 +41,7 @@ def allowance(count: int, budget: float | None, confidence: float) -> int:
 class Deferring(Rule, ABC):
     """Adds the columns `deferral_score`, and `deferred` where that is above 0. The model's own prediction stays."""
 
-    def __init__(self, budget: Share | None = None, confidence: Confidence = 0.95) -> None:
+    def __init__(self, budget: Share | None = None, confidence: OpenShare = 0.95) -> None:
         super().__init__()
         self.budget, self.confidence = budget, confidence
 
@@ -114,7 +111,7 @@ class Thresholds(Deferring):
         cost: NonNegativeFloat | None = None,
         fairness: NonNegativeFloat = 0.2,
         budget: Share | None = None,
-        confidence: Confidence = 0.95,
+        confidence: OpenShare = 0.95,
     ) -> None:
         super().__init__(budget, confidence)
         self.cost, self.fairness = pick_cost(cost, budget, DEFER_COST), fairness
