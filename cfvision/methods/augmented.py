@@ -1,5 +1,6 @@
 """Stochastic augmented Lagrangians."""
 
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import torch
@@ -11,6 +12,7 @@ from cfvision.methods.constrained import ConstrainedSolver, sampled_violations
 from cfvision.methods.parts import Problem
 
 
+@dataclass(eq=False, repr=False)
 class AugmentedLagrangian(ConstrainedSolver):
     """ALM with slacks s ≥ 0 and h = c + s, on two independent balanced batches ζ₁, ζ₂ (Kliachkin et al., 2025).
 
@@ -28,20 +30,18 @@ class AugmentedLagrangian(ConstrainedSolver):
         batch: The rows of each group in ζ. By default, ζ is about as large as the sampler's batch.
     """
 
-    state: tuple[str, ...] = ("multipliers", "slacks")
-    multipliers: Tensor
-    slacks: Tensor
+    state = ("multipliers", "slacks")
+    multipliers: Tensor = field(init=False)
+    slacks: Tensor = field(init=False)
 
-    def __init__(
-        self,
-        rate: NonNegativeFloat = 0.05,
-        penalty: NonNegativeFloat = 1.0,
-        limit: PositiveFloat = 10.0,
-        slack_rate: PositiveFloat = 0.01,
-        batch: PositiveInt | None = None,
-    ) -> None:
+    rate: NonNegativeFloat = 0.05
+    penalty: NonNegativeFloat = 1.0
+    limit: PositiveFloat = 10.0
+    slack_rate: PositiveFloat = 0.01
+    batch: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.rate, self.penalty, self.limit, self.slack_rate, self.batch = rate, penalty, limit, slack_rate, batch
 
     def step(self, problem: Problem, batch: Batch) -> None:
         objective = problem.objective(problem.forward(batch), batch)
@@ -63,6 +63,7 @@ class AugmentedLagrangian(ConstrainedSolver):
         return gradients
 
 
+@dataclass(eq=False, repr=False)
 class SmoothedLagrangian(AugmentedLagrangian):
     """SSL-ALM (Huang, Zhang and Alacaoglu, 2025): ALM with a pull to an anchor z that trails u = (weights, slacks).
 
@@ -73,29 +74,18 @@ class SmoothedLagrangian(AugmentedLagrangian):
         follow: β.
     """
 
-    def __init__(
-        self,
-        rate: NonNegativeFloat = 0.05,
-        penalty: NonNegativeFloat = 1.0,
-        limit: PositiveFloat = 10.0,
-        slack_rate: PositiveFloat = 0.01,
-        batch: PositiveInt | None = None,
-        proximity: NonNegativeFloat = 2.0,
-        follow: Annotated[float, Field(gt=0, le=1)] = 0.5,
-    ) -> None:
-        super().__init__(rate, penalty, limit, slack_rate, batch)
-        self.proximity, self.follow = proximity, follow
-        self.anchors = torch.nn.Module()
+    proximity: NonNegativeFloat = 2.0
+    follow: Annotated[float, Field(gt=0, le=1)] = 0.5
 
     def prepare(self, problem: Problem, inequalities: int) -> None:
         super().prepare(problem, inequalities)
+        self.anchors = torch.nn.Module()
         for number, variable in enumerate([*problem.weights, self.slacks]):
             self.anchors.register_buffer(str(number), torch.zeros_like(variable))
 
     def start_epoch(self, epoch: int, problem: Problem) -> None:
-        pairs = zip(self.anchors.buffers(), [*problem.weights, self.slacks], strict=True)
         if epoch == 0:  # Not in `prepare`, since a teacher may yet initialise the weights.
-            for anchor, variable in pairs:
+            for anchor, variable in zip(self.anchors.buffers(), [*problem.weights, self.slacks], strict=True):
                 anchor.copy_(variable.detach())
 
     def step(self, problem: Problem, batch: Batch) -> None:

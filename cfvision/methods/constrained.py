@@ -1,5 +1,7 @@
 """What the solvers of constrained problems share."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor
 
@@ -14,7 +16,7 @@ class ConstrainedSolver(Solver):
         state: The names of its buffers that hold a number for each inequality. They start at 0.
     """
 
-    state: tuple[str, ...] = ()
+    state: ClassVar[tuple[str, ...]] = ()
 
     def prepare(self, problem: Problem, inequalities: int) -> None:
         if not inequalities:
