@@ -12,9 +12,10 @@ from filelock import FileLock
 from cfvision.data.cache import cache_folder
 from cfvision.data.dataset import DataSet, Samples, locate, subset_note
 from cfvision.data.images import image_files
-from cfvision.data.inject import Injection, Share
+from cfvision.data.inject import Injection
 from cfvision.data.sources import Files, ImageSource, Pixels
 from cfvision.errors import UserError
+from cfvision.ranges import Share
 from cfvision.terminal import log
 
 SIZE = 60_000

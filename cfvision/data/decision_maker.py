@@ -11,9 +11,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, NonNegativeFloat
 
-from cfvision.data.inject import Share
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
+from cfvision.ranges import Share
 from cfvision.settings import STRICT
 
 DECISION = "decision"

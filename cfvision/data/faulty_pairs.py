@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cfvision.data.cifar import Cifar10B
-from cfvision.data.inject import Injected, Share
+from cfvision.data.inject import Injected
 from cfvision.data.manifest import Manifest
 from cfvision.files import stable_seed
+from cfvision.ranges import Share
 
 
 @dataclass(kw_only=True)

@@ -15,9 +15,9 @@ from cfvision.data import drawing
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.drawing import Look, draw
 from cfvision.data.edits import Edits
-from cfvision.data.inject import Share
 from cfvision.data.sources import ImageSource, Rows, array_hash
 from cfvision.files import stable_hash
+from cfvision.ranges import Share
 
 SPLIT_CYCLE = np.array(["train"] * 6 + ["val"] + ["test"] * 3)
 NATIVE_SIDE = 256

@@ -4,11 +4,10 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.manifest import Manifest
@@ -19,9 +18,9 @@ from cfvision.data.tabular.encoding import Code, Features, Scaling, encode, fit_
 from cfvision.data.tabular.leaks import identifies, reveals
 from cfvision.data.tabular.reading import read_rows
 from cfvision.errors import UserError, choose, fold, some
+from cfvision.ranges import OpenShare
 
 MAX_WHOLE_CLASSES = 20
-Share = Annotated[float, Field(gt=0, lt=1)]
 Names = list[str] | str | None
 
 
@@ -60,8 +59,8 @@ class Table(DataSet):
     group_input: bool = False
     regression: bool | None = None
     scaling: Scaling = "standard"
-    test_share: Share = 0.2
-    val_share: Share = 0.125
+    test_share: OpenShare = 0.2
+    val_share: OpenShare = 0.125
     resplit: bool = False
     identity: str | None = None
     columns: Names = None

@@ -100,7 +100,7 @@ def test_rows_without_a_target(people, load):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"target": "hire"}, "Nearest: hired"),
+        ({"target": "hire"}, "lacks 'hire'. It has: .*hired"),
         ({"group": "city=Olso"}, "Nearest: oslo"),
         ({"group": "age>old"}, "needs a number"),
         ({"target": "age>40", "group": "age>30"}, "gives away the target"),
