@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_input, conv2d_weight
 from torch.overrides import TorchFunctionMode
 
 TILE, WINDOW = 4, 6
@@ -70,8 +71,8 @@ class _Convolution(torch.autograd.Function):
         inputs, weight = ctx.saved_tensors
         if torch.is_grad_enabled():  # The gradient is to be differentiated in turn, which torch's own allows.
             return (
-                torch.nn.grad.conv2d_input(inputs.shape, weight, gradient, padding=1),
-                torch.nn.grad.conv2d_weight(inputs, weight.shape, gradient, padding=1),
+                conv2d_input(inputs.shape, weight, gradient, padding=1),
+                conv2d_weight(inputs, weight.shape, gradient, padding=1),
             )
         return (
             _convolve(gradient, weight.transpose(0, 1).flip(2, 3)) if ctx.needs_input_grad[0] else None,
@@ -85,7 +86,7 @@ def _convolve(inputs: Tensor, weight: Tensor) -> Tensor:
     outputs = torch.empty(len(inputs), len(weight), *inputs.shape[2:], memory_format=torch.channels_last)
     for images, out in _parts(inputs, outputs):
         windows = _mix(INPUT, _cut(images, WINDOW))
-        products = torch.bmm(windows, kernels, out=_planes(*windows.shape[:2], len(weight)))
+        products = torch.bmm(windows, kernels, out=_planes(WINDOW**2, windows.shape[1], len(weight)))
         _join(_mix(OUTPUT, products), out)
     return outputs
 
