@@ -58,7 +58,7 @@ def stock_loop(folder: Path, recipe: Recipe, compute: Compute, plan: pd.DataFram
 
 def our_job(folder: Path, recipe: Recipe, compute: Compute, plan: pd.DataFrame, files: Files, out: Path) -> float:
     """Seconds for the loop that `cfvision edit` runs."""
-    runner, store = Runner(folder, recipe, compute), Store(out)
+    runner, store = Runner(folder, recipe, compute, len(plan)), Store(out)
     request = Request(square(files.image(0), recipe.size), plan["prompt"].iloc[0], 0)
     runner.edit([request], Guidance(recipe.text_guidance, recipe.image_guidance))
     store.journals.mkdir(parents=True)

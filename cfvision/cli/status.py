@@ -38,10 +38,11 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print_json({"counts": dict.fromkeys(ORDER, 0) | Counter(state.word for state in states.values()), "runs": rows})
         return
+    width = max((len(task.name) for task in tasks), default=0)
     for word in ORDER:
         own = [row for row in rows if row["state"] == word]
         for row in own if args.all else own[:SHOWN]:
-            print(f"{word:8} {row['name']}  {row['label']}" + (f" (job {row['job']})" if row["job"] else ""))
+            print(f"{word:8} {row['name']:{width}}  {row['label']}" + (f" (job {row['job']})" if row["job"] else ""))
             for line in filter(None, [row["detail"], row["log"] if word in ORDER[:3] else None]):
                 print(" " * 8, line)
         if len(own) > SHOWN and not args.all:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import AutoImageProcessor, AutoModel
+from transformers.utils.logging import disable_progress_bar
 
 from cfvision.data.images import open_image
 from cfvision.editing.screening import Encoder
@@ -19,6 +20,7 @@ BATCH_SIZE = 32
 
 def load_encoder(name: str, device: torch.device) -> Encoder:
     """Load a hub id or folder. The embedding is the pooled output, which for DINOv2 is the class token."""
+    disable_progress_bar()
     try:
         processor = AutoImageProcessor.from_pretrained(name)
         model = AutoModel.from_pretrained(name, dtype=torch.float32)

@@ -82,7 +82,7 @@ def edit_pairs(
 
         _announce(len(todo), len(plan), recipe, compute)
         # Capped by the whole plan and not by what is left of it, so that every shard and rerun has the same shape.
-        runner = Runner(weights.folder(), recipe, replace(compute, batch_size=min(compute.batch_size or 1, len(plan))))
+        runner = Runner(weights.folder(), recipe, compute, len(plan))
     with store.claim(info, shard):
         if runner:
             shared = recipe.model_dump(include={"size", "steps", "text_guidance", "scheduler", "editor"})
@@ -97,6 +97,7 @@ def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weigh
         "attribute": changed_attribute(manifest, recipe),
         "data": manifest.name,
         "terms": manifest.terms,
+        "notes": list(manifest.notes),
         "target": manifest.schema.target,
         "group": ",".join(manifest.schema.group_columns),
         "recipe": recipe.model_dump(mode="json"),

@@ -20,6 +20,14 @@ def duration(seconds: float) -> str:
     return f"{max(math.ceil(seconds), 2)} seconds"
 
 
+def say(bar: Progress, message: str) -> None:
+    """Print a line above the bar or, where no bar shows, in the log."""
+    if bar.disable:
+        log.info(message)
+    else:
+        bar.console.print(message, markup=False, highlight=False)
+
+
 class Meter:
     """Counts edits. The first forecast comes after two denoising steps, since one batch can take minutes."""
 
@@ -40,7 +48,8 @@ class Meter:
             if len(self.first_steps) == 2:
                 seconds = self.first_steps[1] - self.first_steps[0]
                 self.started = self.first_steps[0] - seconds
-                self._say(f"At {seconds:.2g} s a step, this will take about {duration(seconds * self.total_steps)}.")
+                whole = duration(seconds * self.total_steps)
+                say(self.bar, f"At {seconds:.2g} s a step, this will take about {whole}.")
 
     def advance(self, statuses: Iterable[str]) -> None:
         """Count a finished batch."""
@@ -51,10 +60,4 @@ class Meter:
             self.logged = now
             left = duration((now - self.started) / done * (self.total - done))
             losses = f"{self.statuses['blocked']:,} blocked, {self.statuses['failed']:,} failed"
-            self._say(f"{done:,} of {self.total:,} edited ({losses}). About {left} left.")
-
-    def _say(self, message: str) -> None:
-        if self.bar.disable:
-            log.info(message)
-        else:
-            self.bar.console.print(message, markup=False, highlight=False)
+            say(self.bar, f"{done:,} of {self.total:,} edited ({losses}). About {left} left.")

@@ -1,7 +1,6 @@
 """A contact sheet of a few images across guidance values, to look at before a long job."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -26,16 +25,17 @@ IMAGE_OFFSETS = (-0.4, 0, 0.4)
 
 def preview(manifest: Manifest, recipe: Recipe, out: Path, count: int = 4, compute: Compute | None = None) -> Path:
     """Write `preview.png`: a row for each image, with its own prompt and seed, and a column for each guidance."""
-    plan = _spread(make_plan(manifest, recipe), count)
+    plan = make_plan(manifest, recipe)
+    usual = float(plan["image_guidance"].mode()[0])  # The training split may have its own.
+    plan = _spread(plan[plan["image_guidance"] == usual], count)
     originals = [square(images_of(manifest).image(row), recipe.size) for row in plan.index]
     weights = find_weights(recipe.editor, recipe.revision)
     from cfvision.editing.editor import Guidance, Request
     from cfvision.editing.runner import Runner
 
-    compute = (compute or Compute()).resolved()
-    runner = Runner(weights.folder(), recipe, replace(compute, batch_size=min(compute.batch_size or 1, len(plan))))
+    runner = Runner(weights.folder(), recipe, compute or Compute(), len(plan))
     requests = [Request(*edit) for edit in zip(originals, plan["prompt"], plan["seed"].tolist(), strict=True)]
-    own = Guidance(recipe.text_guidance, recipe.image_guidance_for(recipe.split))
+    own = Guidance(recipe.text_guidance, usual)
     texts = [own.text * factor for factor in TEXT_FACTORS if own.text * factor > 1]
     images = [own.image + offset for offset in IMAGE_OFFSETS if own.image + offset >= 1]
     columns: dict[str, Sequence[Image.Image | str]] = {"original": originals}

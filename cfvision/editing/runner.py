@@ -29,17 +29,17 @@ class Outcome:
 
 
 class Runner:
-    """An editor on a device.
+    """An editor on a device, with batches no larger than the whole job's `edits`.
 
     A short batch is filled up with copies. Kernels round differently for each shape, so one shape throughout keeps an
     edit the same whatever shares its batch, and a compiled model compiles once.
     """
 
-    def __init__(self, folder: Path, recipe: Recipe, compute: Compute) -> None:
+    def __init__(self, folder: Path, recipe: Recipe, compute: Compute, edits: int) -> None:
         compute = compute.resolved()
         self.folder, self.recipe = folder, recipe
         self.device, self.precision = torch.device(str(compute.device)), str(compute.precision)
-        self.batch_size = compute.batch_size or 1
+        self.batch_size = min(compute.batch_size or 1, edits)
         self.editor = self._load(self.precision)
         if compute.compile:
             self.editor.compile()

@@ -5,6 +5,7 @@ kind of model that they will evaluate, does not even move them in the review's o
 A pair with no recorded split is judged, and training applies that to its own split alone.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +18,13 @@ from cfvision.csvio import write_table
 from cfvision.data.labels import label_key
 from cfvision.data.pair_folder import SCREENING, PairFolder
 from cfvision.data.splits import SPELLINGS
+from cfvision.editing.meter import duration, say
 from cfvision.errors import UserError, fold, some
 from cfvision.files import file_hash
 from cfvision.terminal import progress
 
-CHUNK = 256
+CHUNK = 64
+FORECAST_SECONDS = 30
 SCORES = ("attribute_changed", "target_kept", "similarity")
 
 Scorer = Callable[[Sequence[Path]], NDArray[np.floating]]
@@ -135,12 +138,14 @@ def _positions(labels: pd.Series, model: Classifier) -> NDArray[np.intp]:
 
 
 def _apply(scorer: Scorer, files: list[Path], title: str) -> NDArray[np.floating]:
-    parts = []
+    parts, started = [], time.monotonic()
     with progress() as bar:
         task = bar.add_task(title, total=len(files))
         for start in range(0, len(files), CHUNK):
             parts.append(scorer(files[start : start + CHUNK]))
             bar.advance(task, len(parts[-1]))
+            if not start and (seconds := (time.monotonic() - started) * (len(files) / CHUNK - 1)) > FORECAST_SECONDS:
+                say(bar, f"{title}: scoring {len(files):,} images will take about {duration(seconds)} more.")
     return np.concatenate(parts)
 
 

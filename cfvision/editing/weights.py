@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from cfvision.editing.recipe import PUBLISHED_EDITOR
 from cfvision.errors import UserError
 from cfvision.files import file_hash, stable_hash
 
@@ -66,8 +67,9 @@ def _folder_hash(folder: Path) -> str:
 
 
 def _unavailable(name: str, error: Exception) -> UserError:
+    unused = ' --exclude "instruct-pix2pix-*"' * (name == PUBLISHED_EDITOR)  # Single-file checkpoints.
     return UserError(
         f"The editor's weights are missing: {name} is not a folder, is not in the Hugging Face cache, and could not "
         f"be downloaded ({type(error).__name__}). On a machine that reaches the hub, run "
-        f"`hf download {name} --local-dir DIR`, copy DIR here, and pass --editor DIR."
+        f"`hf download {name}{unused} --local-dir DIR`, copy DIR here, and pass --editor DIR."
     )

@@ -1,11 +1,15 @@
 """The data of many runs, read as seldom as possible."""
 
 import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from cfvision.data.inject import Injected
 from cfvision.data.manifest import Manifest
 from cfvision.data.sources import Files, Source
 from cfvision.files import stable_hash
+from cfvision.terminal import log
 from cfvision.training.config import RunConfig
 from cfvision.training.inputs import run_manifest
 
@@ -18,12 +22,14 @@ class Manifests:
     def __init__(self) -> None:
         self.kept: dict[str, Manifest] = {}
         self.digests: dict[str, str] = {}
+        self.said: set[str] = set()
 
     def of(self, config: RunConfig) -> Manifest:
         """A run's data, with its pairs."""
         key = data_key(config)
         if key not in self.kept:
-            manifest = run_manifest(config)
+            with self.saying_once():
+                manifest = run_manifest(config)
             twins = (side for pair in manifest.twins.values() for side in (pair.edited, pair.factual))
             for source in manifest.inputs, *twins:
                 self._share_digest(source)
@@ -31,6 +37,21 @@ class Manifests:
                 del self.kept[next(iter(self.kept))]
             self.kept[key] = manifest
         return self.kept[key]
+
+    @contextmanager
+    def saying_once(self) -> Iterator[None]:
+        """Drop the remarks on a data set that an earlier reading of it has made."""
+
+        def new(record: logging.LogRecord) -> bool:
+            known = record.getMessage() in self.said
+            self.said.add(record.getMessage())
+            return not known
+
+        log.addFilter(new)
+        try:
+            yield
+        finally:
+            log.removeFilter(new)
 
     def _share_digest(self, source: Source | None) -> None:
         files = source.base if isinstance(source, Injected) else source

@@ -195,7 +195,8 @@ class Plan:
         key = label + data_key(config.model_copy(update={"seed": 0}))
         if key not in self._pairs:
             recipes = [table_recipe(entry, editor) for entry in self.spec.edits[label]]
-            jobs, given = lacking_edits(config, recipes, self.runs / "pairs")
+            with self.manifests.saying_once():
+                jobs, given = lacking_edits(config, recipes, self.runs / "pairs")
             self.edits |= {job.folder: job for job in jobs}
             self._reviews |= {job.folder: list(review_states([job.folder]).values()) for job in jobs}
             self._pairs[key] = [*given, *(job.folder for job in jobs)]

@@ -20,6 +20,7 @@ def datasheet(snapshot: Snapshot, info: Summary, review: Summary, checksum: str)
     """The datasheet, as Markdown. `info` is the export's `pairs.json`."""
     facts = {
         "Data set": info.get("data"),
+        **({"Notes on the data": "; ".join(info["notes"])} if info.get("notes") else {}),
         "Source terms": info.get("terms") or "not recorded; ask the images' owner before sharing them",
         "Edited attribute": info.get("attribute"),
         "Role": info["role"],

@@ -200,16 +200,26 @@ def test_a_preview_is_one_sheet_and_fixes_no_setting(job, manifest, negative, ou
         blocked[0] = call.guidance.text == 10
 
     negative.hook = block_the_strongest
+    training_seeds = set(make_plan(manifest, negative.recipe).query("split == 'train'")["seed"])
     sheet = Image.open(preview.preview(manifest, negative.recipe, out, 2, Compute("cpu", batch_size=2)))
     assert [path.name for path in out.iterdir()] == ["preview.png"]
     tried = [(call.guidance.text, round(call.guidance.image, 1)) for call in negative.calls]
-    assert tried == [(text, image) for text in (5, 7.5, 10) for image in (1.4, 1.8, 2.2)]
+    assert tried == [(text, image) for text in (5, 7.5, 10) for image in (1.6, 2, 2.4)]  # As in training.
+    assert all(request.seed in training_seeds for request in negative.calls[0].requests)
     assert len({request.prompt for request in negative.calls[0].requests}) == 2
     step, top = preview.TILE + preview.GAP, preview.GAP + 2 * preview.LINE
     original, edited, blocked = (np.array(sheet.getpixel((column * step + 20, top + 20))) for column in (0, 1, 9))
     assert np.abs(255 - original - edited).max() <= 2
     assert blocked.tolist() == [211] * 3
     assert job(changes={"steps": 9}).complete
+
+
+def test_the_notes_on_the_data_reach_the_datasheet(job, manifest, out, tmp_path, command):
+    job(data=replace(manifest, notes=("a subset", "injected attributes")))
+    (tmp_path / "votes.csv").write_text("id,reviewer,verdict\n" + "".join(f"00.jpg,{name},correct\n" for name in "abc"))
+    command("review", "import", out, tmp_path / "votes.csv")
+    command("review", "export", out, "--out", tmp_path / "export")
+    assert "a subset; injected attributes" in (tmp_path / "export" / "DATASHEET.md").read_text(encoding="utf-8")
 
 
 def test_a_job_carries_on_in_the_precision_that_it_began_with(job):

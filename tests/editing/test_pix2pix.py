@@ -185,7 +185,7 @@ def test_a_hub_id_keeps_its_commit_when_resumed(edit, tiny, tmp_path, monkeypatc
 def test_missing_weights_are_named_before_anything_is_written(command, edit_words, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
-    assert "hf download timbrooks/instruct-pix2pix" in command.error(
+    assert "hf download timbrooks/instruct-pix2pix --exclude" in command.error(
         *edit_words(tmp_path / "pairs", "--editor", "timbrooks/instruct-pix2pix")
     )
     assert not (tmp_path / "pairs").exists()

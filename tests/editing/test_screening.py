@@ -1,3 +1,6 @@
+from itertools import count
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +9,7 @@ from PIL import Image
 
 from cfvision.data.pair_folder import PairFolder
 from cfvision.data.pairs import attach_pairs
+from cfvision.editing import screening
 from cfvision.editing.compute import Compute
 from cfvision.editing.job import edit_pairs
 from cfvision.editing.screening import Classifier, Encoder, screen
@@ -38,6 +42,14 @@ def scorer(folder, edited, factual=()):
 
 def two_classes(second):
     return [[1 - share, share] for share in second]
+
+
+def test_a_slow_model_gets_a_forecast(folder, monkeypatch, caplog):
+    monkeypatch.setattr(screening, "CHUNK", 4)
+    monkeypatch.setattr(screening, "time", SimpleNamespace(monotonic=count(step=20).__next__))
+    with caplog.at_level("INFO", "cfvision"):
+        screen(folder, encoder=Encoder("e", lambda files: np.ones((len(files), 2))))
+    assert "Similarity: scoring 12 images will take about 40 seconds more." in caplog.messages
 
 
 def test_scores_and_verdicts_by_hand(folder, manifest):

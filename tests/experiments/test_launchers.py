@@ -185,7 +185,7 @@ def test_slurm_requeues_a_teacher_and_gives_the_local_table(
     pd.testing.assert_frame_equal(pd.read_csv(out / "table.csv"), expected, check_exact=True)
 
 
-def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command, status, until):
+def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command):
     table = write_table({"optimizer": {"name": "sgd", "lr": 0.02}}, methods=["cp"])
     setup = [f"export GLOO_SOCKET_IFNAME=lo CFVISION_CACHE={tmp_path}/cache"]
     settings = {"gpu": False, "cores": 1, "machine": {"nodes": 2}, "setup": setup, "report_options": {"hold": True}}
@@ -197,7 +197,27 @@ def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command
     one, two = (pd.read_csv(next(tmp_path.glob(f"{name}/runs/*/predictions.csv"))) for name in ("one", "two"))
     pd.testing.assert_frame_equal(two, one, atol=2e-5)
     command("cancel", tmp_path / "two")  # The report's job is still held.
-    until(lambda: not call("squeue", "--noheader"))
+    assert not call("squeue", "--noheader")
+
+
+def test_cancelled_slurm_jobs_have_ended_when_cancel_returns(
+    slurm, write_table, gate, tmp_path, command, status, until
+):
+    cluster = cluster_file(tmp_path, launcher="slurm", gpu=False, cores=1)
+    command("reproduce", write_table(methods={"erm": GATED}), "--out", tmp_path, "--cluster", cluster, "--detach")
+    until(gate.reached.exists)
+    command("cancel", tmp_path)
+    assert not call("squeue", "--noheader")
+    assert status(tmp_path)[TEACHER]["state"] == "stopped"
+
+
+def test_queued_shards_are_not_joined_by_another_division(slurm, tmp_path, command):
+    (tmp_path / "model_index.json").write_text("{}")
+    words = "edit", "--data", "portraits", "--limit", 9, "--editor", tmp_path, "--out", tmp_path / "pairs", "--detach"
+    for shards, queued in (2, 2), (3, 2), (None, 0), (3, 3), (None, 0):
+        settings = {"launcher": "slurm", "gpu": False, "cores": 1, "options": {"hold": True}, "edit_shards": shards}
+        command(*((*words, "--cluster", cluster_file(tmp_path, **settings)) if shards else ("cancel", words[-2])))
+        assert len(call("squeue", "--noheader", "--array").splitlines()) == queued
 
 
 def test_an_array_that_slurm_refuses_is_submitted_again(slurm, write_table, tmp_path, command, status):

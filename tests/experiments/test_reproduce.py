@@ -28,6 +28,7 @@ from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
 from cfvision.files import write_text
 from cfvision.methods.losses import MeanLoss
+from cfvision.terminal import log
 from cfvision.training import reviews
 from cfvision.training import run as training
 
@@ -229,6 +230,13 @@ def test_planning_reads_data_once_for_each_seed_and_images_once(face_table, face
     table = face_table(methods={"kd": {"grid": {"terms.kd.weight": [1, 2, 3]}}}, seeds=list(range(10)))
     assert len(plan_of(table, tmp_path, root=str(faces)).jobs) == 40
     assert calls == {"labels": 10, "images": 1}
+
+
+def test_planning_remarks_on_the_data_once(face_table, faces, tmp_path, monkeypatch, caplog):
+    read = manifests.run_manifest
+    monkeypatch.setattr(manifests, "run_manifest", lambda config: (log.warning("A remark."), read(config))[1])
+    plan_of(face_table(methods=["erm"], seeds=[0, 1, 2]), tmp_path, root=str(faces))
+    assert caplog.messages.count("A remark.") == 1
 
 
 def test_edits_come_first_and_only_where_pairs_are_lacking(

@@ -3,13 +3,16 @@
 import os
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
 from cfvision.experiments.launch.ledger import FORMAT, Ledger, Submission
 from cfvision.experiments.launch.queue import cancel_jobs, queued
 from cfvision.files import read_versioned
+
+PATIENCE_SECONDS = 180
 
 
 def cancel(ledger: Ledger, out: Path) -> int:
@@ -22,7 +25,18 @@ def cancel(ledger: Ledger, out: Path) -> int:
         supervised = [submission for submission in own if submission.launcher == "local" and submission.lives()]
         for submission in supervised:
             _stop(submission)
+        _await_end(arrays)
     return len(arrays) + len(supervised)
+
+
+def _await_end(arrays: set[str]) -> None:
+    """A cancelled job lingers in the queue, where a repeated command would take it for work under way."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while ending := queued(arrays):
+        if time.monotonic() > deadline:
+            jobs = some(job for job, _, _ in ending.values())
+            raise UserError(f"SLURM has yet to end the cancelled jobs {jobs}. Launch again once it has.")
+        time.sleep(2)
 
 
 def _stop(submission: Submission) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cfvision.cores import count_cores
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import Local
 from cfvision.experiments.launch.ledger import Ledger, Submission
@@ -40,12 +41,10 @@ def run_here(tasks: Sequence[Task], ledger: Ledger, submission: Submission, mani
 
 def find_slots(cluster: Local) -> tuple[list[str], int]:
     """A GPU's id, or "" on the CPU, for each process that may run at once; and the threads of each."""
-    import torch
-
-    from cfvision.training.machine import count_cores
-
     gpus = cluster.gpus
     if gpus is None and cluster.machine.get("accelerator") != "cpu":
+        import torch
+
         count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",")[:count] if visible else [str(number) for number in range(count)]
     if gpus:

@@ -85,7 +85,7 @@ def submit(tasks: Sequence[Task], states: dict[str, State], ledger: Ledger, out:
                 queued = executor.submit_array([ArrayJob(ledger, submission.path, at) for at in range(len(jobs))])
         except FailedJobError as error:
             raise UserError(
-                f"SLURM refused an array after taking {count:,} jobs: {' '.join(str(error).split())} "
+                f"SLURM refused an array after taking {count:,} jobs: {' '.join(str(error).split()).rstrip('.')}. "
                 "The same command submits what is left."
             ) from None
         ids |= {task.name: own.job_id for job, own in zip(jobs, queued, strict=True) for task in job}
