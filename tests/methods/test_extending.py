@@ -16,7 +16,9 @@ def test_the_page_adds_a_method_in_under_40_lines(command, tmp_path, monkeypatch
     (tmp_path / "variance.yaml").write_text(blocks["yaml"], encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    for line in blocks["bash"].splitlines():
+    export, *lines = blocks["sh"].splitlines()
+    assert export == "export PYTHONPATH=$PWD"
+    for line in lines:
         assert "variance.penalty" in command(*line.split()[1:], *SMALL.split())
     history = pd.read_csv(tmp_path / "runs" / "stacked" / "history.csv")
     assert history[["train/variance", "train/cp"]].gt(0).all(axis=None)
