@@ -167,8 +167,9 @@ def test_each_figures_file_says_what_its_data_is(out, tmp_path):
         with rc_context({"svg.fonttype": "none"}):
             build(settings, figures.TableFigure, "figures").draw(results, tmp_path / "figure.svg")
         page = ElementTree.parse(tmp_path / "figure.svg").getroot()
-        [caption] = [text for text in page.findall(".//{*}text") if text.text == "toy: written by hand."]
-        assert 0 < float(caption.get("y")) < float(page.get("viewBox").split()[3])
+        *_, above, lowest = sorted(page.findall(".//{*}text[@y]"), key=lambda text: float(text.get("y")))
+        assert lowest.text == "toy: written by hand."
+        assert float(above.get("y")) + 7 < float(lowest.get("y")) < float(page.get("viewBox").split()[3])
 
 
 def test_group_rates_are_means_over_seeds(out):

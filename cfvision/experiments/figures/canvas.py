@@ -42,5 +42,9 @@ def save(figure: Figure, results: Results, path: Path) -> None:
     letters = round(CAPTION_LETTERS_PER_INCH * figure.get_figwidth())
     caption = "\n".join(textwrap.fill(note, letters) for note in results.data_notes)
     with rc_context(STYLE), atomic(path) as partial:
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        for legend in figure.legends:  # Or it would follow the page's edge down into the caption.
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.text(0.01, 0, caption, va="top", fontsize=CAPTION_POINTS, color="#444444")
         figure.savefig(partial, dpi=150, bbox_inches="tight")
