@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
 from cfvision.experiments.earlier import earlier_identities
@@ -117,10 +116,6 @@ class Plan:
         name = self._name(config, fingerprint, *made, *[teacher] * _teacher_from_file(config))
         data = {part: fingerprint[part] for part in ("labels", "inputs", *["pairs"] * (not edits))}
         return self.jobs.setdefault(name, Job(name, config, teacher, edits, data))
-
-    def manifest(self, config: RunConfig) -> Manifest:
-        """A run's data. The table's own edits must have been made."""
-        return self.manifests.of(config)
 
     def tasks(self, cluster: Cluster | None) -> list[Task]:
         """The shards of edits, then the runs."""

@@ -21,7 +21,9 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
 
     On a cluster, weights are fetched first, for nodes without a network, and a last job writes the report.
     """
-    _require_whole(plan)
+    if plan.missing:
+        hint = ["To run the rest, name its data, backbones or methods with --only."] * (len(plan.spec.data) > 1)
+        raise UserError("\n".join([*plan.missing, *hint]))
     tasks = [task for task in plan.tasks(cluster) if task.kind == "edit" or not edits_only]
     if not tasks:
         raise UserError("The table has no edits to make: its data has all the pairs that it asks for.")
@@ -63,14 +65,8 @@ def draw_pairs(plan: Plan, out: Path) -> None:
     for job in {trial.data: job for trial, job in plan.cells}.values():
         if not all((folder / TABLE).exists() for folder in job.edits):
             continue
-        manifest = plan.manifest(job.config)
+        manifest = plan.manifests.of(job.config)
         if isinstance(manifest.inputs, ImageSource) and "cf" in manifest.twins and len(manifest.twins["cf"].rows):
             pair_sheet(manifest, out / SHEET)
             log.info(f"{out / SHEET} shows samples of the data, and is no part of the report. {manifest.terms}".strip())
             return
-
-
-def _require_whole(plan: Plan) -> None:
-    if plan.missing:
-        hint = ["To run the rest, name its data, backbones or methods with --only."] * (len(plan.spec.data) > 1)
-        raise UserError("\n".join([*plan.missing, *hint]))

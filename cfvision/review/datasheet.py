@@ -1,10 +1,10 @@
 """The datasheet of an export: where its pairs come from, how they were checked, and what they may be used for."""
 
-import re
 import textwrap
 
 import yaml
 
+from cfvision import markdown
 from cfvision.review.snapshot import Snapshot
 from cfvision.review.tables import Summary, Table, headline, tables
 
@@ -30,9 +30,9 @@ def datasheet(snapshot: Snapshot, info: Summary, review: Summary, checksum: str)
     }
     recipe = yaml.safe_dump(info.get("recipe"), sort_keys=False, allow_unicode=True)
     parts = [
-        f"# {_text(review['title'])}: {review['kept']:,} reviewed pairs",
+        f"# {markdown.escape(review['title'])}: {review['kept']:,} reviewed pairs",
         "## Source and terms",
-        "\n".join(f"- {name}: {_text(value or 'not recorded')}" for name, value in facts.items()),
+        "\n".join(f"- {name}: {markdown.escape(value or 'not recorded')}" for name, value in facts.items()),
         "The source's terms apply to both images of every pair, and may forbid sharing this folder. " + USE,
         "## Recipe",
         textwrap.indent(recipe, "    ").rstrip() if info.get("recipe") else "Not recorded.",
@@ -55,7 +55,9 @@ def _process(snapshot: Snapshot, review: Summary) -> list[str]:
     parts = [f"The editor's results: {made}. Only those that were ok became candidates."]
     if statuses.get("ok", 0) < len(table):
         lost = (table["status"] != "ok").groupby(table["group"]).agg(["sum", "size"]).itertuples()
-        rates = (f"{_text(group or 'not recorded')}: {n:,} of {size:,} ({n / size:.1%})" for group, n, size in lost)
+        rates = (
+            f"{markdown.escape(group or 'not recorded')}: {n:,} of {size:,} ({n / size:.1%})" for group, n, size in lost
+        )
         parts.append(f"Blocked or failed, by group: {'; '.join(rates)}.")
     parts.append(headline(review))
     if review["pending"]:
@@ -71,9 +73,15 @@ def _process(snapshot: Snapshot, review: Summary) -> list[str]:
 
 def _guidelines(snapshot: Snapshot) -> list[str]:
     first, second = snapshot.questionnaire.filtering, snapshot.questionnaire.reliability
-    parts = ["### Round 1", _text(" ".join([first.question, ", ".join(first.attributes)])), first.guidelines.strip()]
+    parts = [
+        "### Round 1",
+        markdown.escape(" ".join([first.question, ", ".join(first.attributes)])),
+        first.guidelines.strip(),
+    ]
     if second:
-        asked = [f"- {q.name}: {_text(q.text)} ({_text(', '.join(q.options))})" for q in second.questions]
+        asked = [
+            f"- {q.name}: {markdown.escape(q.text)} ({markdown.escape(', '.join(q.options))})" for q in second.questions
+        ]
         parts += ["### Round 2", "\n".join(asked), second.guidelines.strip()]
     return parts
 
@@ -94,11 +102,4 @@ def _files(review: Summary) -> list[str]:
 
 
 def _markdown(table: Table) -> str:
-    rule = [":--" if column < table.labels else "--:" for column in range(len(table.header))]
-    rows = [table.header, rule, *([_text(cell) for cell in row] for row in table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
-def _text(value: object) -> str:
-    """Keep a user's text from acting as Markdown or HTML."""
-    return re.sub(r"[\\`*<>|&]|(?<=\])\(|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(value).split()))
+    return markdown.table(table.header, table.rows, [column >= table.labels for column in range(len(table.header))])

@@ -8,10 +8,10 @@ import json
 import secrets
 import sqlite3
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 from filelock import FileLock
@@ -161,9 +161,9 @@ class Store:
         marks = ", ".join("?" * len(Vote._fields))
         self.db.executemany(f"INSERT INTO votes ({', '.join(Vote._fields)}) VALUES ({marks})", votes)
 
-    def frame(self, query: str, parameters: Sequence[Any] = ()) -> pd.DataFrame:
+    def frame(self, query: str) -> pd.DataFrame:
         """The rows of a query."""
-        cursor = self.db.execute(query, parameters)
+        cursor = self.db.execute(query)
         return pd.DataFrame(cursor.fetchall(), columns=[column[0] for column in cursor.description], dtype=object)
 
     def votes(self) -> pd.DataFrame:
