@@ -61,7 +61,10 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
     table = folder.usable
     split = table["id"].map(manifest.frame.set_index("id")["split"])
     if split.isna().all():
-        raise UserError(f"None of the {len(table):,} usable edits in {path} belongs to a sample of this data.")
+        raise UserError(
+            f"None of the {len(table):,} usable edits in {path} belongs to a sample of this data. "
+            "Use the data settings, such as --data.subsample, that they were made with."
+        )
     if absent := split.isna().sum():
         log.info(f"{absent:,} of the {len(table):,} edits in {path} belong to samples outside this data.")
     _require_same_groups(manifest, folder, table[split.notna()])
@@ -113,7 +116,7 @@ def _review_note(folder: PairFolder, candidates: set[str], kept: set[str]) -> st
 def _passed(folder: PairFolder) -> set[str]:
     """The ids whose edit, as it is now, passed screening."""
     if not (folder.path / SCREENING).exists():
-        raise UserError(f"`screened` is set, but {folder.path} has not been screened.")
+        raise UserError(f"`screened` is set, but {folder.path} has not been screened. Run `cfvision screen` on it.")
     scores = read_table(folder.path / SCREENING, ("id", "hash", "passed"))
     scored = folder.unchanged(set(zip(scores["id"], scores["hash"], strict=True)))
     if unscored := sorted(set(folder.usable["id"]) - scored):

@@ -13,7 +13,6 @@ from cfvision.audit.columns import as_frame
 from cfvision.audit.display import warnings
 from cfvision.audit.predictions import Predictions
 from cfvision.data.dataset import DataSet
-from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs import attach_pairs
 from cfvision.data.sources import Rows
@@ -27,6 +26,7 @@ from cfvision.training.folder import RunFolder, audit_frame
 from cfvision.training.inference import infer, predictions_frame
 from cfvision.training.inputs import open_readers
 from cfvision.training.method import require_shown_groups
+from cfvision.training.remeasure import reload_data
 from cfvision.training.reviews import pair_notes
 from cfvision.training.trained import TrainedModel
 
@@ -79,10 +79,8 @@ def _manifest(
     folder: RunFolder, trained: TrainedModel, pairs: Sequence[Path], root: Path | None
 ) -> tuple[Manifest, list[str]]:
     """The run's data with its own pairs, as far as they are still there, and then those given."""
-    config, stored = trained.config, folder.info()["fingerprint"]
-    manifest = load_manifest(config.data, root or config.root, config.seed)
-    if manifest.labels_hash != stored["labels"] or manifest.inputs.digest != stored["inputs"]:
-        raise UserError(f"The data under {root or config.root} is not that of the run in {folder.path}. Check --root.")
+    config = trained.config
+    manifest = reload_data(folder, config, root)
     gone = [path for path in config.pairs if not path.is_dir()]
     own = attach_pairs(manifest, [path for path in config.pairs if path not in gone], config.screened)
     manifest = attach_pairs(own, pairs)

@@ -6,9 +6,11 @@ from typing import Any
 
 from cfvision.csvio import write_table
 from cfvision.data.loading import load_manifest
+from cfvision.data.manifest import Manifest
 from cfvision.data.pairs import attach_pairs
 from cfvision.errors import UserError
 from cfvision.terminal import log
+from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder, audit_frame
 from cfvision.training.inference import predictions_frame
 from cfvision.training.inputs import open_readers
@@ -17,17 +19,20 @@ from cfvision.training.reviews import pair_notes
 from cfvision.training.trained import TrainedModel
 
 
+def reload_data(folder: RunFolder, config: RunConfig, root: Path | None) -> Manifest:
+    """A run's data without its pair folders, from `root` if it has moved. Other labels or inputs are refused."""
+    root, stored = root or config.root, folder.info()["fingerprint"]
+    manifest = load_manifest(config.data, root, config.seed)
+    if manifest.labels_hash != stored["labels"] or manifest.inputs.digest != stored["inputs"]:
+        what = "inputs" if manifest.labels_hash == stored["labels"] else "labels"
+        raise UserError(f"The {what} under {root} are not those of the run in {folder.path}. Check --root.")
+    return manifest
+
+
 def audit_on_pairs(folder: RunFolder, pairs: Sequence[Path], root: Path | None, split: str = "test") -> dict[str, Any]:
     """Audit a split with these pairs in place of those that the run was given. The run's files stay as they are."""
     trained = TrainedModel.load(folder.path)
-    config = trained.config
-    plain = load_manifest(config.data, root or config.root, config.seed)
-    stored = folder.info()["fingerprint"]
-    if plain.labels_hash != stored["labels"] or plain.inputs.digest != stored["inputs"]:
-        what = "images" if plain.labels_hash == stored["labels"] else "labels"
-        raise UserError(
-            f"The {what} under {root or config.root} are not those of the run in {folder.path}. Check --root."
-        )
+    plain = reload_data(folder, trained.config, root)
     paired = attach_pairs(plain, pairs)
     given = {role for role, twins in paired.twins.items() if twins is not plain.twins.get(role)}
     manifest = paired.take(plain.rows(split))

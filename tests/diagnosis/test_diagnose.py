@@ -62,7 +62,7 @@ def test_moved_data_is_found_and_other_data_refused(files, command, tmp_path):
     moved = shutil.copytree(files, tmp_path / "moved")
     assert command.json("diagnose", files / "run", "--root", moved) == command.json("diagnose", files / "run")
     shutil.copy(moved / "portrait-000001.png", moved / "portrait-000000.png")
-    assert "is not that of the run" in command.error("diagnose", files / "run", "--root", moved)
+    assert "are not those of the run" in command.error("diagnose", files / "run", "--root", moved)
     assert "not a run folder" in command.error("diagnose", moved)
 
 

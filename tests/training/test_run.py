@@ -111,7 +111,7 @@ def test_new_pairs_are_measured_beside_the_runs_own_images(photographs, tmp_path
     words = "audit", tmp_path / "run", "--pairs", root, "--root", root / "labels.csv"
     assert command.json(*words)["pairs"] == 1
     shutil.copy(root / "portrait-000000.png", root / "portrait-000008.png")
-    assert "The images under" in command.error(*words)
+    assert "The inputs under" in command.error(*words)
 
 
 def test_a_finished_run_is_skipped_and_other_settings_are_named(student, tiny_run, monkeypatch):
