@@ -3,12 +3,10 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
-from cfvision.experiments.earlier import earlier_identities
 from cfvision.experiments.edits import EditJob, lacking_edits, table_recipe
 from cfvision.experiments.launch.cluster import Cluster
 from cfvision.experiments.launch.ledger import Ledger
@@ -113,7 +111,8 @@ class Plan:
             self._fingerprints[key] = run_fingerprint(before, self.manifests.of(before))
         fingerprint = self._fingerprints[key]
         made = [[folder.name, *self._reviews[folder]] for folder in edits]
-        name = self._name(config, fingerprint, *made, *[teacher] * _teacher_from_file(config))
+        digest = stable_hash(config.identity(), fingerprint, *made, *[teacher] * _teacher_from_file(config))
+        name = f"{config.data['name']}-{'+'.join(Path(part).stem for part in config.method.split('+'))}-{digest[:12]}"
         data = {part: fingerprint[part] for part in ("labels", "inputs", *["pairs"] * (not edits))}
         return self.jobs.setdefault(name, Job(name, config, teacher, edits, data))
 
@@ -196,17 +195,6 @@ class Plan:
             self._reviews |= {job.folder: list(review_states([job.folder]).values()) for job in jobs}
             self._pairs[key] = [*given, *(job.folder for job in jobs)]
         return self._pairs[key]
-
-    @cached_property
-    def _earlier(self) -> dict[str, list[Settings]]:
-        return earlier_identities(self.runs)
-
-    def _name(self, config: RunConfig, *inputs: object) -> str:
-        """A run's name, or the one that it was given before a release added a setting."""
-        identity, methods = config.identity(), "+".join(Path(part).stem for part in config.method.split("+"))
-        earlier = self._earlier.get(stable_hash(identity), []) if self._earlier else []
-        names = [f"{config.data['name']}-{methods}-{stable_hash(own, *inputs)[:12]}" for own in (identity, *earlier)]
-        return next((name for name in names if (self.runs / name).exists()), names[0]) if earlier else names[0]
 
     def _before_edits(self, config: RunConfig) -> RunConfig:
         return config.model_copy(update={"pairs": [folder for folder in config.pairs if folder not in self.edits]})

@@ -3,10 +3,8 @@
 import json
 import os
 import shutil
-import sys
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +16,7 @@ from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.sources import Files
 from cfvision.errors import UserError
-from cfvision.experiments import earlier, manifests
+from cfvision.experiments import manifests
 from cfvision.experiments.launch import launch, queue, slurm
 from cfvision.experiments.launch.cluster import Slurm
 from cfvision.experiments.launch.ledger import Ledger
@@ -27,7 +25,6 @@ from cfvision.experiments.launch.worker import perform
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
 from cfvision.files import write_text
-from cfvision.methods.losses import MeanLoss
 from cfvision.terminal import log
 from cfvision.training import reviews
 from cfvision.training import run as training
@@ -174,34 +171,6 @@ def test_a_student_is_renamed_when_the_file_of_its_teacher_changes(write_table, 
         (tmp_path / "mine.yaml").write_text(text)
         names += plan_of(table, tmp_path).jobs
     assert len(set(names)) == 4
-
-
-def test_a_release_that_adds_a_setting_keeps_the_runs(write_table, tmp_path, command, trained, monkeypatch):
-    class Before(MeanLoss):
-        def __init__(self):
-            super().__init__()
-
-    class After(MeanLoss):
-        def __init__(self, added: float = 0.0):
-            super().__init__()
-
-    monkeypatch.setitem(sys.modules, "mine", mine := SimpleNamespace(Loss=Before))
-    own = {"loss.class_path": "mine.Loss"}
-    table = write_table(methods={"kd": own | {"teacher.settings": own}})
-    command("reproduce", table, "--out", tmp_path)
-    before, runs = (tmp_path / "table.csv").read_text(), tmp_path / "runs"
-    names = set(plan_of(table, runs).jobs)
-    mine.Loss = After
-    assert names.isdisjoint(plan_of(table, tmp_path / "empty").jobs)
-
-    monkeypatch.setattr(earlier, "distributions", lambda name: [SimpleNamespace(version="later")])
-    next(runs.glob("*-kd-*/done")).unlink()
-    command("reproduce", table, "--out", tmp_path)
-    assert trained == ["erm", "kd", "kd"]
-    assert {path.parent.name for path in runs.glob("*/done")} == names
-    assert (tmp_path / "table.csv").read_text() == before
-    [(_, changed)] = plan_of(table, runs, loss={"added": 1}).cells
-    assert changed.name not in names
 
 
 def test_a_queued_run_refuses_data_that_has_changed(face_table, faces, tmp_path):
