@@ -8,20 +8,22 @@ scales:
   small:
     methods:
       erm:
-      ckd: {grid: &cp {terms.cp.weight: [10, 30]}}
+      ckd: {grid: &cp {terms.cp.weight: [10, 30, 100, 300]}}
+      ckd, warm start: {method: ckd, teacher.initialise: true, grid: *cp}
       balanced+cp: {grid: *cp}
       balanced+ckd: {grid: *cp}
-      align: {grid: {terms.align.weight: [4, 12]}}
+      align: {grid: {terms.align.weight: [4, 12, 40, 120]}}
+      realign: {grid: {terms.align.weight: [10, 30, 100, 300]}}
     settings: &small
       data.subsample: {train: 15000, val: 3000, test: 5000}
       epochs: 8
       optimizer.lr: 3.0e-3
   fresh:  # The weights that the small scale selects, on seeds that chose nothing.
-    methods: {erm: {}, ckd: {terms.cp.weight: 30}, align: {}}
+    methods: &selected {erm: {}, ckd: {terms.cp.weight: 100}, align: {}, realign: {}}
     settings: *small
-    seeds: [1, 2]
-  transfer:  # The presets as they are, on other data.
-    methods: [erm, ckd, align]
+    seeds: [3, 4, 5]
+  transfer:  # The same weights, on other data.
+    methods: *selected
     data:
       portraits:
       celeba injected:
@@ -40,4 +42,5 @@ scales:
       balanced+cp: {grid: *wide}
       balanced+ckd: {terms.ckd.weight: 100, grid: *wide}
       align: {grid: {terms.align.weight: [1, 4, 12, 40]}}
+      realign: {grid: {terms.align.weight: [10, 30, 100, 300]}}
     seeds: [0, 1, 2, 3]
