@@ -29,7 +29,7 @@ SETTINGS = {  # Those of `cfvision reproduce cifar10b`.
     "epochs": 8,
     "optimizer.lr": 3e-3,
 }
-METHODS, PRECISIONS = ("erm", "ckd", "align"), ("float32", "bfloat16")
+METHODS, PRECISIONS = ("erm", "ckd", "align", "realign"), ("float32", "bfloat16")
 METRICS = ["accuracy", "balanced_accuracy", "cd", "deo"]
 CONVOLUTIONS = torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default
 
@@ -44,7 +44,7 @@ class EmulatedConvolutions(TorchDispatchMode):
 
 
 def measure(args: argparse.Namespace, seed: int, precision: str, method: str) -> dict[str, Any]:
-    """Train one run, unless it is finished, and return its test percentages. CKD's teacher is the run of `erm`."""
+    """Train one run, unless it is finished, and return its test percentages. A teacher is the run of `erm`."""
     config = resolve(SETTINGS, {"root": args.root, "method": method, "seed": seed, "precision": precision})
     device = pick_device(config.machine)
     native = pick_precision(config.model_copy(update={"precision": "auto"}), device, images=True) == "bfloat16"
