@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from cfvision.audit import audit
-from cfvision.terminal import print_table
+from cfvision.utils.terminal import print_table
 
 # P(prediction = 1) and the number of samples in each group × target cell.
 SCENARIOS = {

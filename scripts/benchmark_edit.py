@@ -30,7 +30,7 @@ from cfvision.editing.job import make_edits
 from cfvision.editing.plan import file_name, images_of, make_plan
 from cfvision.editing.recipe import Recipe, load_recipe
 from cfvision.editing.runner import Runner
-from cfvision.editing.store import Store
+from cfvision.editing.store import PairWriter
 from cfvision.editing.untrained import save_untrained
 from cfvision.editing.weights import find_weights
 
@@ -58,7 +58,7 @@ def stock_loop(folder: Path, recipe: Recipe, compute: Compute, plan: pd.DataFram
 
 def our_job(folder: Path, recipe: Recipe, compute: Compute, plan: pd.DataFrame, files: Files, out: Path) -> float:
     """Seconds for the loop that `cfvision edit` runs."""
-    runner, store = Runner(folder, recipe, compute, len(plan)), Store(out)
+    runner, store = Runner(folder, recipe, compute, len(plan)), PairWriter(out)
     request = Request(square(files.image(0), recipe.size), plan["prompt"].iloc[0], 0)
     runner.edit([request], Guidance(recipe.text_guidance, recipe.image_guidance))
     store.journals.mkdir(parents=True)

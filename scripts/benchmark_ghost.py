@@ -23,8 +23,8 @@ from scipy.optimize import linprog
 from torch import Tensor
 
 from cfvision.methods import Batch, Problem
-from cfvision.methods.ghost import Ghost
-from cfvision.methods.ghost_subproblem import Linearisation, Vector, as_vector
+from cfvision.methods.solvers.ghost import Ghost
+from cfvision.methods.solvers.ghost_subproblem import Linearisation, Vector, as_vector
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
 

@@ -18,7 +18,7 @@ from sklearn.linear_model import LinearRegression
 
 from cfvision import FairnessLayer, FairStream
 from cfvision.methods import Batch, Outputs, Task
-from cfvision.methods.thresholds import Thresholds
+from cfvision.methods.rules.thresholds import Thresholds
 from cfvision.training.folder import RunFolder
 
 EPS = 0.05

@@ -15,7 +15,7 @@ from pathlib import Path
 import yaml
 
 from cfvision.experiments.launch.ledger import Ledger
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 
 
 def timed(title: str, *arguments: object) -> str:
@@ -30,7 +30,7 @@ def timed(title: str, *arguments: object) -> str:
 
 def fill_ledger(out: Path, names: list[str]) -> None:
     """Record these runs as launched, without training any."""
-    tasks = [Task(name, "run", name, str(out / "runs" / name)) for name in names]
+    tasks = [WorkItem(name, "run", name, str(out / "runs" / name)) for name in names]
     ledger = Ledger(out / "runs" / "jobs")
     ledger.enrol(out, tasks)
     submission = ledger.add("local", out, [[task] for task in tasks])

@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_map_only
 
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
-from cfvision.terminal import print_table
 from cfvision.training.machine import pick_device, pick_precision
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
+from cfvision.utils.terminal import print_table
 
 SETTINGS = {  # Those of `cfvision reproduce cifar10b`.
     "data": "cifar10b",

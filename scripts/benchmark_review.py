@@ -24,12 +24,12 @@ from urllib.parse import urlsplit
 import numpy as np
 import pandas as pd
 
-from cfvision.csvio import write_table
 from cfvision.review.demo import draw_pairs
 from cfvision.review.order import Order
 from cfvision.review.pairs import PairSet
 from cfvision.review.store import Vote, writing
-from cfvision.terminal import print_table
+from cfvision.utils.csvio import write_table
+from cfvision.utils.terminal import print_table
 
 DRAWN = 64
 

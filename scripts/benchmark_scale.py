@@ -18,11 +18,11 @@ import numpy as np
 
 from cfvision.cli.options import add_root_argument
 from cfvision.data.cache import cached_reader
-from cfvision.data.celeba import SIZE
+from cfvision.data.datasets.celeba import SIZE
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.sources import Files, Reader
 from cfvision.errors import UserError
-from cfvision.terminal import log, print_table
+from cfvision.utils.terminal import log, print_table
 
 ATTRIBUTES = ["Blond_Hair", "Male", *(f"Attribute_{number}" for number in range(38))]
 BATCH, BATCHES = 128, 100

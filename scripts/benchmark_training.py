@@ -27,13 +27,12 @@ from torch.utils.data import Dataset
 from cfvision.cli.options import add_root_argument
 from cfvision.data.augment import model_inputs
 from cfvision.data.batch import Batch, BatchMaker
-from cfvision.data.edits import Edits, attach
 from cfvision.data.images import square
 from cfvision.data.manifest import Manifest
+from cfvision.data.pairs.edits import Edits, attach
 from cfvision.data.sources import Files
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
-from cfvision.terminal import print_json, print_table
 from cfvision.training.config import MachineConfig
 from cfvision.training.fit import fit
 from cfvision.training.folder import RunFolder
@@ -42,7 +41,8 @@ from cfvision.training.machine import pick_device, pick_precision, pick_workers
 from cfvision.training.method import Method, build_classifier, describe_task
 from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve
-from cfvision.training.teacher import Teacher
+from cfvision.training.step.teacher import Teacher
+from cfvision.utils.terminal import print_json, print_table
 
 DEVICE = pick_device(MachineConfig())
 ON_CPU = DEVICE.type == "cpu"

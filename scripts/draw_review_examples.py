@@ -3,8 +3,8 @@
 from dataclasses import replace
 from unittest.mock import patch
 
-from cfvision.data import drawing
-from cfvision.presets import shipped
+from cfvision.config.presets import shipped
+from cfvision.data.datasets import drawing
 
 HAIR = ("#23201f", "#54382a", "#e8c766", "#b9b9bd")  # The portraits' own palette has no blond or light gray.
 BLACK, BROWN, BLOND, GRAY = 0.1, 0.3, 0.6, 0.9

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cfvision.csvio import parse_table, read_numbers, read_table, table_text
 from cfvision.errors import UserError
-from cfvision.files import atomic, read_versioned
+from cfvision.utils.csvio import parse_table, read_numbers, read_table, table_text
+from cfvision.utils.files import atomic, read_versioned
 
 HERE = Path("table.csv")
 

@@ -3,7 +3,7 @@ import random
 
 from markdown_it import MarkdownIt
 
-from cfvision.markdown import escape
+from cfvision.utils.markdown import escape
 
 
 def test_escaped_text_renders_as_itself():

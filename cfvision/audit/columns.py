@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfvision.csvio import read_numbers, read_table
 from cfvision.errors import UserError, choose, fold, some
+from cfvision.utils.csvio import read_numbers, read_table
 
 EDITS = ("cf", "g", "noop")
 PAIR_COLUMNS = tuple(f"{edit}_{role}" for edit in EDITS for role in ("prediction", "reference"))

@@ -7,7 +7,7 @@ import numpy as np
 from cfvision.audit.intervals import mean_rate, rate
 from cfvision.audit.predictions import Predictions, cross_count
 from cfvision.errors import some
-from cfvision.vocabulary import MISSING
+from cfvision.utils.vocabulary import MISSING
 
 
 def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:

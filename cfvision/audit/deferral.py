@@ -9,7 +9,7 @@ from cfvision.audit.classification import conditional_gaps, is_near_constant
 from cfvision.audit.handover import Handover
 from cfvision.audit.intervals import Metric, metric, rate
 from cfvision.audit.predictions import Predictions, cross_count
-from cfvision.vocabulary import MISSING
+from cfvision.utils.vocabulary import MISSING
 
 
 def deferral_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:

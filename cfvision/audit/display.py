@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cfvision.errors import some
-from cfvision.terminal import print_table
+from cfvision.utils.terminal import print_table
 
 Result = Mapping[str, Any]
 MOST_ROWS = 60

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cfvision.audit.columns import VIEWS, refuse
 from cfvision.audit.labels import LabelColumn
-from cfvision.vocabulary import MISSING, NULL_WORDS, Vocabulary
+from cfvision.utils.vocabulary import MISSING, NULL_WORDS, Vocabulary
 
 FLAGS = {"0": 0, "no": 0, "1": 1, "yes": 1}
 

@@ -8,7 +8,16 @@ import pandas as pd
 
 from cfvision.audit.columns import refuse
 from cfvision.errors import UserError, some
-from cfvision.vocabulary import MAX_CLASSES, MAX_GROUPS, MISSING, NULL_WORDS, Vocabulary, identity, natural_order, spell
+from cfvision.utils.vocabulary import (
+    MAX_CLASSES,
+    MAX_GROUPS,
+    MISSING,
+    NULL_WORDS,
+    Vocabulary,
+    identity,
+    natural_order,
+    spell,
+)
 
 CONTINUOUS = "For a numeric target, pass regression=True (--regression)."
 

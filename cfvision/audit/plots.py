@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from cfvision.audit.display import AMOUNTS, RATES
 from cfvision.audit.placement import label_points
 from cfvision.errors import UserError, choose, some
-from cfvision.files import atomic
+from cfvision.utils.files import atomic
 
 FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 MAX_PANELS = 60

@@ -12,7 +12,7 @@ from cfvision.audit.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, numbers
 from cfvision.audit.handover import Handover, read_handovers
 from cfvision.audit.labels import CONTINUOUS, LabelColumn, declare, encode_groups, gather
 from cfvision.errors import UserError, some
-from cfvision.vocabulary import (
+from cfvision.utils.vocabulary import (
     MAX_CLASSES,
     MISSING,
     MOST_FRACTIONAL_CLASSES,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cfvision.errors import UserError
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 COMMANDS = {
     "demo": "compare ERM, CP and CKD on drawn portraits, in a few minutes",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
-from cfvision.terminal import log, print_json, print_table
+from cfvision.utils.terminal import log, print_json, print_table
 
 if TYPE_CHECKING:
     from cfvision.training.folder import RunFolder
@@ -69,7 +69,7 @@ def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _audit_run(folder: "RunFolder", args: argparse.Namespace) -> dict[str, Any]:
-    from cfvision.training.reviews import review_states
+    from cfvision.training.evaluation.reviews import review_states
 
     if args.classes or args.positive or args.regression:
         raise UserError("--classes, --positive and --regression are for a predictions file. A run knows its classes.")
@@ -80,6 +80,6 @@ def _audit_run(folder: "RunFolder", args: argparse.Namespace) -> dict[str, Any]:
     if not pairs:
         return folder.audit(args.split) | {"achieved": folder.achieved()}
 
-    from cfvision.training.remeasure import audit_on_pairs
+    from cfvision.training.evaluation.remeasure import audit_on_pairs
 
     return audit_on_pairs(folder, pairs, args.root, args.split)

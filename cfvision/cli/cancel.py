@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from cfvision.cli.options import add_data_arguments, data_settings
-from cfvision.terminal import print_json, print_table
+from cfvision.utils.terminal import print_json, print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cfvision.data.loading import load_manifest
-    from cfvision.data.pairs import attach_pairs
+    from cfvision.data.pairs.attach import attach_pairs
 
     manifest = attach_pairs(load_manifest(data_settings(args), args.root), args.pairs)
     counts, schema = manifest.counts(), manifest.schema

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from cfvision.cli.options import add_root_argument
-from cfvision.terminal import print_json
+from cfvision.utils.terminal import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cfvision.cli.options import add_cluster_arguments, add_data_arguments, chosen_cluster, data_settings
+from cfvision.config.presets import Settings, preset_names
 from cfvision.editing.compute import PRECISIONS, Compute, Shard
 from cfvision.errors import UserError
-from cfvision.presets import Settings, preset_names
-from cfvision.terminal import log, print_json, print_table
+from cfvision.utils.terminal import log, print_json, print_table
 
 if TYPE_CHECKING:
     from cfvision.data.manifest import Manifest
-    from cfvision.editing.job import Report
+    from cfvision.editing.job import EditSummary
     from cfvision.editing.recipe import Recipe
     from cfvision.experiments.launch.cluster import Cluster
 
@@ -90,13 +90,13 @@ def _launch(
     from cfvision.data.loading import data_root
     from cfvision.editing.job import edit_pairs
     from cfvision.editing.plan import make_plan
-    from cfvision.editing.store import Store
+    from cfvision.editing.store import PairWriter
     from cfvision.experiments.edits import EditJob, anchored
     from cfvision.experiments.launch import launch, require_done, watch
     from cfvision.experiments.launch.ledger import Ledger
     from cfvision.experiments.weights import fetch_weights
 
-    out, recipe, store = args.out.absolute(), anchored(recipe), Store(args.out)
+    out, recipe, store = args.out.absolute(), anchored(recipe), PairWriter(args.out)
     store.stored_info()  # Refuses a folder that holds something else.
     job = EditJob(out, data_settings(args), data_root(args.root), recipe, len(make_plan(manifest, recipe)))
     ledger, before = Ledger(out / "jobs"), len(store.records())
@@ -129,9 +129,9 @@ def _recipe(args: argparse.Namespace, manifest: "Manifest") -> "Recipe":
 
 def _like(folder: Path, options: Settings) -> Settings:
     """Another folder's settings, but for those that say what its edits change."""
-    from cfvision.data.pair_folder import FORMAT, INFO
+    from cfvision.data.pairs.folder import FORMAT, INFO
     from cfvision.editing.recipe import WHAT_CHANGES
-    from cfvision.files import read_versioned
+    from cfvision.utils.files import read_versioned
 
     info = read_versioned(folder / INFO, FORMAT)
     if not isinstance(info.get("recipe"), dict):
@@ -140,7 +140,7 @@ def _like(folder: Path, options: Settings) -> Settings:
     return settings | {"revision": None if "editor" in options else info.get("revision")}
 
 
-def _show(report: "Report", args: argparse.Namespace, manifest: "Manifest") -> None:
+def _show(report: "EditSummary", args: argparse.Namespace, manifest: "Manifest") -> None:
     losses = report.losses()
     if args.json:
         state = {"complete": report.complete, "planned": report.planned, "finished": len(report.table)}

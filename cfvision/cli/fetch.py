@@ -3,7 +3,7 @@
 import argparse
 
 from cfvision.cli.options import add_table_arguments, chosen_table
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from cfvision.presets import preset_names, preset_path, read_yaml
+from cfvision.config.presets import preset_names, preset_path, read_yaml
 
 KINDS = {"data": "data"} | {f"{kind}s": kind for kind in ("backbone", "method", "constraint", "table", "recipe")}
 

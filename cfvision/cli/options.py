@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cfvision.config.presets import Settings, preset_names
 from cfvision.errors import UserError
-from cfvision.presets import Settings, preset_names
 
 if TYPE_CHECKING:
     from cfvision.experiments.launch.cluster import Cluster
@@ -34,8 +34,8 @@ def label_settings(args: argparse.Namespace) -> Settings:
 
 def data_settings(args: argparse.Namespace) -> Settings:
     """All `data.*` settings, for a command whose only overrides are those."""
+    from cfvision.config.settings import merge, parse_overrides
     from cfvision.data.loading import data_preset
-    from cfvision.settings import merge, parse_overrides
 
     if args.data is None:
         raise UserError("Name a data set with --data. `cfvision list data` shows them.")
@@ -65,8 +65,8 @@ def add_cluster_arguments(parser: argparse._ActionsContainer) -> None:
 
 def chosen_table(args: argparse.Namespace) -> tuple["TableSpec", Settings]:
     """The table that the options name, and the settings that they give every run."""
+    from cfvision.config.settings import merge, parse_overrides
     from cfvision.experiments.spec import load_table, narrow, overridden
-    from cfvision.settings import merge, parse_overrides
 
     spec = narrow(load_table(args.table, args.scale, args.seeds), args.only)
     overrides = parse_overrides(args.overrides) | ({"root": str(args.root)} if args.root else {})

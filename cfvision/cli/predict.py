@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.terminal import print_json
+from cfvision.utils.terminal import print_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.csvio import table_text, write_table
     from cfvision.errors import UserError
     from cfvision.training.folder import RunFolder
+    from cfvision.utils.csvio import table_text, write_table
 
     folder = RunFolder(args.run).require_finished()
     if args.out and args.out.is_dir():

@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cfvision.config.settings import merge
     from cfvision.experiments.launch import require_done, watch
     from cfvision.experiments.launch.cluster import machine_settings
-    from cfvision.settings import merge
 
     (spec, overrides), cluster = chosen_table(args), chosen_cluster(args)
 

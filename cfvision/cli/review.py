@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cfvision.cli.options import add_data_arguments, data_settings
 from cfvision.errors import UserError
-from cfvision.terminal import log, print_json, print_table
+from cfvision.utils.terminal import log, print_json, print_table
 
 if TYPE_CHECKING:
     from cfvision.review.pairs import PairSet
@@ -139,7 +139,7 @@ def _print_links(pairs: "PairSet", store: "Store", people: list["Person"]) -> No
 
 def _attach(args: argparse.Namespace) -> None:
     from cfvision.data.loading import load_manifest
-    from cfvision.data.pair_folder import PairFolder
+    from cfvision.data.pairs.folder import PairFolder
     from cfvision.review.attach import attach_data
     from cfvision.review.pairs import LABELS
 
@@ -207,9 +207,9 @@ def _status(args: argparse.Namespace) -> None:
 
 
 def _votes(args: argparse.Namespace) -> None:
-    from cfvision.csvio import table_text, write_table
     from cfvision.review.store import reading
     from cfvision.review.votes_file import votes_table
+    from cfvision.utils.csvio import table_text, write_table
 
     if args.out and args.out.exists():
         raise UserError(f"{args.out} exists. Choose another --out, or remove it.")

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfvision.errors import UserError
-from cfvision.terminal import log, print_table
+from cfvision.utils.terminal import log, print_table
 
 if TYPE_CHECKING:
     import pandas as pd
     import torch
 
-    from cfvision.editing.screening import Classifier
+    from cfvision.editing.screening import Judge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.data.pair_folder import SCREENING, PairFolder
+    from cfvision.data.pairs.folder import SCREENING, PairFolder
     from cfvision.editing.compute import find_device
     from cfvision.editing.screening import screen
 
@@ -43,14 +43,14 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _classifier(path: Path, device: "torch.device") -> "Classifier":
+def _classifier(path: Path, device: "torch.device") -> "Judge":
     import numpy as np
     import torch
 
     from cfvision.data.cache import Uncached
     from cfvision.data.sources import Files
-    from cfvision.editing.screening import Classifier
-    from cfvision.training.inference import infer
+    from cfvision.editing.screening import Judge
+    from cfvision.training.evaluation.inference import infer
     from cfvision.training.trained import TrainedModel
 
     trained = TrainedModel.load(path)
@@ -64,7 +64,7 @@ def _classifier(path: Path, device: "torch.device") -> "Classifier":
         read, unknown_group = Uncached(Files(files).pixels, trained.side), torch.full((len(files),), -1)
         return infer(model, read, np.arange(len(files)), unknown_group).logits.double().softmax(dim=1).numpy()
 
-    return Classifier(str(path), schema.target, schema.classes, probabilities)
+    return Judge(str(path), schema.target, schema.classes, probabilities)
 
 
 def _show(table: "pd.DataFrame") -> None:

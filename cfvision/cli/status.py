@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from cfvision.errors import UserError, choose, some
-from cfvision.terminal import print_json
+from cfvision.utils.terminal import print_json
 
 SHOWN = 20
 ORDER = ("failed", "stopped", "running", "queued", "to do", "done")

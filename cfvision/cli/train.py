@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from cfvision.cli.options import add_data_arguments, label_settings
-from cfvision.presets import read_yaml
-from cfvision.terminal import log
+from cfvision.config.presets import read_yaml
+from cfvision.utils.terminal import log
 
 FLAGS = ("data", "root", "pairs", "backbone", "method", "teacher", "epochs", "seed", "batch_size", "image_size")
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cfvision.cli.audit import print_run
-    from cfvision.settings import parse_overrides
+    from cfvision.config.settings import parse_overrides
     from cfvision.training.resolve import make_way, resolve
 
     flags = {name: value for name in FLAGS if (value := getattr(args, name)) is not None}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.settings import STRICT
+from cfvision.config.settings import STRICT
 
 
 class Augment(BaseModel):

@@ -17,10 +17,10 @@ import PIL
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from cfvision.cores import count_cores
 from cfvision.errors import UserError, some
-from cfvision.files import atomic, stable_hash
-from cfvision.terminal import log, progress
+from cfvision.utils.cores import count_cores
+from cfvision.utils.files import atomic, stable_hash
+from cfvision.utils.terminal import log, progress
 
 FORMAT = 1
 IMAGES_PER_TASK = 8

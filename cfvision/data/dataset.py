@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
-from cfvision.data.decision_maker import DecisionMaker
-from cfvision.data.edits import Edits, attach
+from cfvision.data.decisions.attach import attach_decisions
+from cfvision.data.decisions.decision_maker import DecisionMaker
 from cfvision.data.inject import Injection, inject
 from cfvision.data.labels import encode_groups, encode_target
 from cfvision.data.manifest import Manifest, Schema
+from cfvision.data.pairs.edits import Edits, attach
 from cfvision.data.sources import Files, Source
 from cfvision.data.splits import subsample
 from cfvision.errors import UserError, choose, some
@@ -91,7 +92,7 @@ class DataSet(ABC):
         if self.inject:
             manifest = inject(manifest, self.inject, run_seed)
         if self.decision_maker:
-            manifest = self.decision_maker.attach(manifest, self.side_information, self.seed)
+            manifest = attach_decisions(manifest, self.decision_maker, self.side_information, self.seed)
         return manifest
 
     @property

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel
 
+from cfvision.config.ranges import Share
+from cfvision.config.settings import STRICT
 from cfvision.data.labels import encode
 from cfvision.data.manifest import Manifest, Role, Twins
 from cfvision.data.sources import ImageSource, Reader, Rows, array_hash
 from cfvision.errors import UserError, choose
-from cfvision.files import stable_hash, stable_seed
-from cfvision.ranges import Share
-from cfvision.settings import STRICT
+from cfvision.utils.files import stable_hash, stable_seed
 
 Flags = NDArray[np.bool_]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfvision.errors import UserError, some
-from cfvision.vocabulary import MAX_CLASSES, MAX_GROUPS, Vocabulary, identity, natural_order
+from cfvision.utils.vocabulary import MAX_CLASSES, MAX_GROUPS, Vocabulary, identity, natural_order
 
 Codes = NDArray[np.int64]
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from cfvision.config.presets import Settings, preset_path, read_yaml
+from cfvision.config.settings import build, merge
 from cfvision.data.dataset import DataSet
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
-from cfvision.presets import Settings, preset_path, read_yaml
-from cfvision.settings import build, merge
 
 
 def data_preset(name: str) -> Settings:

@@ -10,8 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfvision.data.sources import Rows, Source, array_hash
-from cfvision.files import stable_hash
-from cfvision.vocabulary import MISSING, Vocabulary
+from cfvision.utils.files import stable_hash
+from cfvision.utils.vocabulary import MISSING, Vocabulary
 
 SPLITS = ("train", "val", "test")
 Role = Literal["cf", "g", "noop"]

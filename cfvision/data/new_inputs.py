@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.csvio import read_table
-from cfvision.data.custom import IMAGE_COLUMNS, pop_images
+from cfvision.data.datasets.custom import IMAGE_COLUMNS, pop_images
+from cfvision.data.datasets.tabular.new_rows import NewRows
 from cfvision.data.images import SUFFIXES, visible_paths
 from cfvision.data.manifest import Schema
-from cfvision.data.tabular.new_rows import NewRows
 from cfvision.errors import UserError, some
-from cfvision.terminal import log
+from cfvision.utils.csvio import read_table
+from cfvision.utils.terminal import log
 
 
 def read_new_rows(paths: Sequence[Path], data: Mapping[str, Any], schema: Schema) -> NewRows:

@@ -9,8 +9,8 @@ from cfvision.data.labels import label_key
 from cfvision.data.manifest import SPLITS
 from cfvision.data.sources import Rows
 from cfvision.errors import UserError, fold, some
-from cfvision.files import stable_seed
-from cfvision.vocabulary import identity
+from cfvision.utils.files import stable_seed
+from cfvision.utils.vocabulary import identity
 
 SPELLINGS = {
     **dict.fromkeys(["train", "training"], "train"),

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cfvision.data.datasets.tabular.cells import is_missing, numbers
 from cfvision.data.labels import Codes, encode
 from cfvision.data.manifest import Manifest
-from cfvision.data.tabular.cells import is_missing, numbers
 from cfvision.errors import UserError, fold
 
 MOST_VALUES = 50
@@ -19,7 +19,7 @@ RESTATES = "it restates the group"
 
 
 @dataclass(frozen=True)
-class Question:
+class AttributeQuestion:
     """Whether an attribute has one value.
 
     Attributes:
@@ -33,7 +33,7 @@ class Question:
     answers: NDArray[np.int8]
 
 
-def questions(manifest: Manifest, source: Callable[[str], str] = str) -> tuple[list[Question], dict[str, str]]:
+def questions(manifest: Manifest, source: Callable[[str], str] = str) -> tuple[list[AttributeQuestion], dict[str, str]]:
     """The questions of all columns but the target and the group, and the reason for each column that has none.
 
     Two values give one question, and more give one each. A measurement is cut at its median in the training split.
@@ -66,7 +66,7 @@ def questions(manifest: Manifest, source: Callable[[str], str] = str) -> tuple[l
         else:
             commonest = np.sort(values[np.argsort(-counts[values], kind="stable")[:MOST_VALUES]])
             for code in commonest if len(values) > 2 else values[1:]:
-                asked.append(Question(name, labels[code], _answers(codes == code, codes != UNKNOWN)))
+                asked.append(AttributeQuestion(name, labels[code], _answers(codes == code, codes != UNKNOWN)))
     return asked, skipped
 
 
@@ -93,10 +93,10 @@ def _measurements(column: pd.Series) -> np.ndarray | None:
         return None
 
 
-def _above_median(name: str, sizes: np.ndarray, training: np.ndarray) -> Question:
+def _above_median(name: str, sizes: np.ndarray, training: np.ndarray) -> AttributeQuestion:
     median = np.nanmedian(training)
     sign, above = (">", sizes > median) if median < np.nanmax(training) else ("≥", sizes >= median)
-    return Question(name, f"{sign} {median:g}", _answers(above, ~np.isnan(sizes)))
+    return AttributeQuestion(name, f"{sign} {median:g}", _answers(above, ~np.isnan(sizes)))
 
 
 def _settles(codes: Codes, groups: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 from cfvision.audit.display import Result, figure_text
 from cfvision.errors import some
-from cfvision.terminal import print_table
+from cfvision.utils.terminal import print_table
 
 MOST_ROWS = 15
 BOUNDS = {

@@ -15,13 +15,15 @@ from cfvision.audit.intervals import Metric, metric
 from cfvision.data.manifest import Manifest
 from cfvision.data.sources import Rows
 from cfvision.data.splits import subsample
-from cfvision.diagnosis.attributes import UNKNOWN, Question
+from cfvision.diagnosis.attributes import UNKNOWN, AttributeQuestion
 from cfvision.diagnosis.probes import auc_within_cells, fit_probes
 
 MOST_ROWS = 20_000  # To fit on, and again to score on.
 
 
-def rank(manifest: Manifest, asked: Sequence[Question], features: Callable[[Rows], np.ndarray]) -> dict[str, Any]:
+def rank(
+    manifest: Manifest, asked: Sequence[AttributeQuestion], features: Callable[[Rows], np.ndarray]
+) -> dict[str, Any]:
     """Fit probes on training rows, score them on validation rows, and measure skews on all the labels of both.
 
     Returns:

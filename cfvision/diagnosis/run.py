@@ -12,22 +12,22 @@ from cfvision.audit import read_predictions
 from cfvision.audit.columns import as_frame
 from cfvision.audit.display import warnings
 from cfvision.audit.predictions import Predictions
+from cfvision.config.settings import build
 from cfvision.data.dataset import DataSet
+from cfvision.data.datasets.tabular.table import TabularDataSet
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.sources import Rows
-from cfvision.data.tabular.table import Table
 from cfvision.diagnosis.attributes import questions, read_labels
 from cfvision.diagnosis.bound import bounds, conditions
 from cfvision.diagnosis.ranking import cell_codes, count_answers, rank
 from cfvision.errors import UserError, fold
-from cfvision.settings import build
+from cfvision.training.evaluation.inference import infer, predictions_frame
+from cfvision.training.evaluation.remeasure import reload_data
+from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
-from cfvision.training.inference import infer, predictions_frame
 from cfvision.training.inputs import open_readers
 from cfvision.training.method import require_shown_groups
-from cfvision.training.remeasure import reload_data
-from cfvision.training.reviews import pair_notes
 from cfvision.training.trained import TrainedModel
 
 FORMAT = 1
@@ -62,7 +62,7 @@ def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = No
         frame = predictions_frame(test, *trained.evaluate(test, open_readers(test, trained.side), "test", test.twins))
     audit = audit_frame(frame, schema, notes)
     dataset = build(trained.config.data, DataSet, "data")
-    asked, skipped = questions(manifest, dataset.source if isinstance(dataset, Table) else str)
+    asked, skipped = questions(manifest, dataset.source if isinstance(dataset, TabularDataSet) else str)
     result: dict[str, Any] = {"format": FORMAT, "target": schema.target, "group": ",".join(schema.group_columns)}
     result |= {name: audit[name] for name in AUDITED} | rank(manifest, asked, _features(trained, manifest))
     if schema.inputs and result["suspect"] not in (None, *(code["name"] for code in schema.inputs)):

@@ -13,17 +13,17 @@ from PIL import Image
 
 from cfvision.data.images import square
 from cfvision.data.manifest import Manifest
-from cfvision.data.pair_folder import FORMAT
+from cfvision.data.pairs.folder import FORMAT
 from cfvision.data.sources import ImageSource
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.meter import Meter, duration
 from cfvision.editing.plan import changed_attribute, images_of, make_plan
 from cfvision.editing.recipe import PUBLISHED_EDITOR, Recipe
-from cfvision.editing.store import Record, Store
+from cfvision.editing.store import PairWriter, Record
 from cfvision.editing.weights import Weights, find_weights
 from cfvision.errors import UserError
-from cfvision.files import stable_hash
-from cfvision.terminal import log, progress
+from cfvision.utils.files import stable_hash
+from cfvision.utils.terminal import log, progress
 
 if TYPE_CHECKING:
     from cfvision.editing.runner import Runner
@@ -33,7 +33,7 @@ READERS = 4
 
 
 @dataclass(frozen=True)
-class Report:
+class EditSummary:
     """The state of a folder after a job.
 
     Attributes:
@@ -61,13 +61,13 @@ class Report:
 
 def edit_pairs(
     manifest: Manifest, recipe: Recipe, out: Path, compute: Compute | None = None, shard: Shard | None = None
-) -> Report:
+) -> EditSummary:
     """Make the edits that a folder still lacks, or one shard's part of them.
 
     A cluster launcher calls this once for each `Shard(i, n)`, at the same time or not, and again after an
     interruption. The call that finishes last writes `pairs.csv`.
     """
-    compute, shard, store = compute or Compute(), shard or Shard(), Store(out)
+    compute, shard, store = compute or Compute(), shard or Shard(), PairWriter(out)
     plan = make_plan(manifest, recipe)
     stored = store.stored_info()
     same_editor = (stored.get("recipe") or {}).get("editor") == recipe.editor  # Then keep to the hub's same commit.
@@ -87,7 +87,7 @@ def edit_pairs(
         if runner:
             shared = recipe.model_dump(include={"size", "steps", "text_guidance", "scheduler", "editor"})
             make_edits(runner, images_of(manifest), todo.assign(**shared, revision=weights.revision), store)
-    return Report(store.merge(plan["id"].tolist()), len(plan), len(todo))
+    return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(todo))
 
 
 def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weights, compute: Compute) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weigh
     }
 
 
-def _remaining(store: Store, share: pd.DataFrame) -> pd.DataFrame:
+def _remaining(store: PairWriter, share: pd.DataFrame) -> pd.DataFrame:
     """The edits still to make. Those whose source was unreadable are tried again, in case it has been mended."""
     records = store.records()
     done = [records[name] for name in share["id"] if name in records and UNREADABLE not in records[name]["reason"]]
@@ -130,7 +130,7 @@ def _announce(todo: int, planned: int, recipe: Recipe, compute: Compute) -> None
         )
 
 
-def make_edits(runner: "Runner", images: ImageSource, todo: pd.DataFrame, store: Store) -> None:
+def make_edits(runner: "Runner", images: ImageSource, todo: pd.DataFrame, store: PairWriter) -> None:
     """Edit batch after batch, while other threads read the next images and write the last."""
     from cfvision.editing.editor import Guidance, Request
     from cfvision.editing.runner import Outcome

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from rich.progress import Progress
 
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 LOG_SECONDS = 300
 

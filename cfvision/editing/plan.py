@@ -12,8 +12,8 @@ from cfvision.data.manifest import Manifest
 from cfvision.data.sources import ImageSource
 from cfvision.editing.recipe import Condition, Recipe
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.files import stable_hash, stable_seed
-from cfvision.terminal import log
+from cfvision.utils.files import stable_hash, stable_seed
+from cfvision.utils.terminal import log
 
 
 def images_of(manifest: Manifest) -> ImageSource:

@@ -14,8 +14,8 @@ from cfvision.editing.meter import Meter
 from cfvision.editing.plan import images_of, make_plan
 from cfvision.editing.recipe import Recipe
 from cfvision.editing.weights import find_weights
-from cfvision.files import atomic
-from cfvision.terminal import progress
+from cfvision.utils.files import atomic
+from cfvision.utils.terminal import progress
 
 PREVIEW = "preview.png"
 TILE, GAP, LINE = 192, 6, 22

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
+from cfvision.config.presets import Settings, is_yaml, preset_path, read_yaml
 from cfvision.data.manifest import Role
 from cfvision.errors import UserError, choose
-from cfvision.presets import Settings, is_yaml, preset_path, read_yaml
 
 DEFAULT_RECIPE = "sex"
 PUBLISHED_EDITOR = "timbrooks/instruct-pix2pix"
@@ -23,7 +23,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-class Rule(_Strict):
+class PromptRule(_Strict):
     """The prompt for the images that meet a condition, and the attribute's value after it."""
 
     prompt: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)]
@@ -40,7 +40,7 @@ class Recipe(_Strict):
 
     role: Role = "cf"
     attribute: str | None = None
-    edits: list[Rule] = Field(min_length=1)
+    edits: list[PromptRule] = Field(min_length=1)
     note: str = ""
 
     split: Literal["train", "val", "test", "all"] = "all"

@@ -13,7 +13,7 @@ from cfvision.editing.compute import Compute
 from cfvision.editing.editor import Editor, Guidance, Request, editor_class
 from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 NON_FINITE = "non-finite output"
 

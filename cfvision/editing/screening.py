@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.csvio import write_table
 from cfvision.data.labels import label_key
-from cfvision.data.pair_folder import SCREENING, PairFolder
+from cfvision.data.pairs.folder import SCREENING, PairFolder
 from cfvision.data.splits import SPELLINGS
 from cfvision.editing.meter import duration, say
 from cfvision.errors import UserError, fold, some
-from cfvision.files import file_hash
-from cfvision.terminal import progress
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import file_hash
+from cfvision.utils.terminal import progress
 
 CHUNK = 64
 FORECAST_SECONDS = 30
@@ -32,7 +32,7 @@ Scorer = Callable[[Sequence[Path]], NDArray[np.floating]]
 
 
 @dataclass(frozen=True)
-class Classifier:
+class Judge:
     """A trained model.
 
     Attributes:
@@ -58,8 +58,8 @@ class Encoder:
 
 def screen(
     folder: PairFolder,
-    attribute: Classifier | None = None,
-    target: Classifier | None = None,
+    attribute: Judge | None = None,
+    target: Judge | None = None,
     encoder: Encoder | None = None,
     min_similarity: float = 0.5,
 ) -> pd.DataFrame:
@@ -107,7 +107,7 @@ def screen(
 
 
 def _check(
-    folder: PairFolder, attribute: Classifier | None, target: Classifier | None, encoder: Encoder | None, least: float
+    folder: PairFolder, attribute: Judge | None, target: Judge | None, encoder: Encoder | None, least: float
 ) -> None:
     if not (attribute or target or encoder):
         raise UserError("Screening needs a model: --attribute-run, --target-run or --encoder.")
@@ -128,7 +128,7 @@ def _check(
             )
 
 
-def _positions(labels: pd.Series, model: Classifier) -> NDArray[np.intp]:
+def _positions(labels: pd.Series, model: Judge) -> NDArray[np.intp]:
     """Where each label stands among a model's classes."""
     positions = pd.Index([label_key(name) for name in model.classes]).get_indexer(labels.map(label_key))
     if (positions < 0).any():

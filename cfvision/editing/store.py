@@ -19,13 +19,13 @@ import pandas as pd
 from filelock import FileLock, Timeout
 from PIL import Image
 
-from cfvision.csvio import write_table
-from cfvision.data.pair_folder import FORMAT, INFO, JOURNAL, TABLE, PairFolder
+from cfvision.config.presets import differences
+from cfvision.data.pairs.folder import FORMAT, INFO, JOURNAL, TABLE, PairFolder
 from cfvision.editing.compute import Shard
 from cfvision.editing.plan import file_name
 from cfvision.errors import UserError, some
-from cfvision.files import atomic, file_hash, read_versioned, write_json
-from cfvision.presets import differences
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import atomic, file_hash, read_versioned, write_json
 
 Record = dict[str, str]
 SIDES = {"edited": "hash", "factual": "factual_hash"}
@@ -37,7 +37,7 @@ COLUMNS = (
 )
 
 
-class Store:
+class PairWriter:
     """The folder that a job writes to."""
 
     def __init__(self, path: Path) -> None:

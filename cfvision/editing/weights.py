@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cfvision.editing.recipe import PUBLISHED_EDITOR
 from cfvision.errors import UserError
-from cfvision.files import file_hash, stable_hash
+from cfvision.utils.files import file_hash, stable_hash
 
 INDEX = "model_index.json"
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import product
 
+from cfvision.config.settings import build, part_class
 from cfvision.data.manifest import Manifest
 from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError, some
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.published import read_published
 from cfvision.experiments.spec import TableSpec, Trial, row_selection
-from cfvision.settings import build, part_class
 from cfvision.training.config import RunConfig
 from cfvision.training.machine import configured_parts
 

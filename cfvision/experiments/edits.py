@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cfvision.config.presets import Settings
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.editing.compute import Compute
 from cfvision.editing.plan import make_plan
 from cfvision.editing.recipe import DEFAULT_RECIPE, Recipe, load_recipe
@@ -14,9 +15,8 @@ from cfvision.editing.weights import find_weights
 from cfvision.experiments.launch.cluster import Cluster, Slurm
 from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.local import find_slots
-from cfvision.experiments.launch.task import Task
-from cfvision.files import stable_hash
-from cfvision.presets import Settings
+from cfvision.experiments.launch.task import WorkItem
+from cfvision.utils.files import stable_hash
 
 if TYPE_CHECKING:
     from cfvision.training.config import RunConfig
@@ -32,7 +32,7 @@ class EditJob:
     recipe: Recipe
     count: int
 
-    def tasks(self, cluster: Cluster | None, ledger: Ledger, compute: Compute | None = None) -> list[Task]:
+    def tasks(self, cluster: Cluster | None, ledger: Ledger, compute: Compute | None = None) -> list[WorkItem]:
         """Its shards: by default, one for each process that a local launcher runs at once.
 
         While any shard is queued or running their number stays, since those of another division would overlap it.
@@ -52,7 +52,7 @@ class EditJob:
         }
         what = f"{self.count:,} edits of {self.data['name']} ({self.recipe.role}, {self.recipe.split})"
         return [
-            Task(
+            WorkItem(
                 f"{self.folder.name}-{index}-of-{shards}",
                 "edit",
                 f"{what}, shard {index}/{shards}",

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from cfvision.data.inject import Injected
 from cfvision.data.manifest import Manifest
 from cfvision.data.sources import Files, Source
-from cfvision.files import stable_hash
-from cfvision.terminal import log
 from cfvision.training.config import RunConfig
 from cfvision.training.inputs import run_manifest
+from cfvision.utils.files import stable_hash
+from cfvision.utils.terminal import log
 
 KEPT_MANIFESTS = 8
 

@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cfvision.config.presets import Settings, is_yaml
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
 from cfvision.experiments.edits import EditJob, lacking_edits, table_recipe
 from cfvision.experiments.launch.cluster import Cluster
 from cfvision.experiments.launch.ledger import Ledger
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.manifests import Manifests, data_key
 from cfvision.experiments.published import is_shipped
 from cfvision.experiments.report import outputs
 from cfvision.experiments.results import FORMAT
 from cfvision.experiments.spec import TableSpec, Trial, describe, trials
-from cfvision.files import read_text, read_versioned, stable_hash, write_text
-from cfvision.presets import Settings, is_yaml
-from cfvision.terminal import log
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
+from cfvision.training.evaluation.reviews import review_states
 from cfvision.training.inputs import run_fingerprint
 from cfvision.training.machine import require_shareable
 from cfvision.training.resolve import resolve, teacher_config
-from cfvision.training.reviews import review_states
+from cfvision.utils.files import read_text, read_versioned, stable_hash, write_text
+from cfvision.utils.terminal import log
 
 PUBLISHED_COPY = "plan-published.csv"
 
@@ -116,7 +116,7 @@ class Plan:
         data = {part: fingerprint[part] for part in ("labels", "inputs", *["pairs"] * (not edits))}
         return self.jobs.setdefault(name, Job(name, config, teacher, edits, data))
 
-    def tasks(self, cluster: Cluster | None) -> list[Task]:
+    def tasks(self, cluster: Cluster | None) -> list[WorkItem]:
         """The shards of edits, then the runs."""
         shards = {folder: job.tasks(cluster, self.ledger) for folder, job in self.edits.items()}
         labels = {job.name: _label(trial) for trial, job in self.cells}
@@ -132,7 +132,7 @@ class Plan:
             label = labels.get(name, f"a teacher: {config.method} on {config.data['name']}, seed {config.seed}")
             needs = [*(task.name for folder in job.edits for task in shards[folder]), *teacher]
             size = config.machine.nodes, config.machine.devices
-            tasks.append(Task(name, "run", label, str(self.runs / name), needs, settings, *size))
+            tasks.append(WorkItem(name, "run", label, str(self.runs / name), needs, settings, *size))
         return tasks
 
     def save(self, out: Path) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from cfvision.audit.display import RATES
-from cfvision.csvio import read_numbers, read_table
+from cfvision.config.presets import shipped
 from cfvision.errors import UserError
-from cfvision.presets import shipped
+from cfvision.utils.csvio import read_numbers, read_table
 
 LABELS = ["data", "backbone", "method"]
 UNBOUNDED = ("separation", "sufficiency")

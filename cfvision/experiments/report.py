@@ -4,7 +4,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cfvision.csvio import write_table
+from cfvision.config.presets import Settings
+from cfvision.config.settings import build
 from cfvision.errors import UserError, some
 from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
 from cfvision.experiments.figures import TableFigure
@@ -13,10 +14,9 @@ from cfvision.experiments.formats.latex import latex_report, latex_table
 from cfvision.experiments.formats.markdown import markdown_report, markdown_table
 from cfvision.experiments.formats.page import html_report
 from cfvision.experiments.results import Results
-from cfvision.files import write_text
-from cfvision.presets import Settings
-from cfvision.settings import build
-from cfvision.terminal import log, print_table
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import write_text
+from cfvision.utils.terminal import log, print_table
 
 SHEET = "pairs.png"
 # Each file, and what writes it or which of the `Results` it holds.

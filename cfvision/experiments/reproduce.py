@@ -2,21 +2,21 @@
 
 from pathlib import Path
 
-from cfvision.data.pair_folder import TABLE
-from cfvision.data.sheet import pair_sheet
+from cfvision.data.pairs.folder import TABLE
+from cfvision.data.pairs.sheet import pair_sheet
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError
 from cfvision.experiments.launch import launch, tally
 from cfvision.experiments.launch.cluster import Cluster
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.report import SHEET
 from cfvision.experiments.weights import fetch_weights, uncached_weights
-from cfvision.files import stable_hash
-from cfvision.terminal import log
+from cfvision.utils.files import stable_hash
+from cfvision.utils.terminal import log
 
 
-def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool = False) -> list[Task]:
+def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool = False) -> list[WorkItem]:
     """Launch what is neither done nor under way. One failure does not stop the rest.
 
     On a cluster, weights are fetched first, for nodes without a network, and a last job writes the report.
@@ -36,7 +36,7 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     if cluster and not edits_only:
         names = [task.name for task in tasks]
         name = f"report-{stable_hash(str(out.absolute()), names)[:12]}"
-        last = [Task(name, "report", "the report", str(out.absolute()), names)]
+        last = [WorkItem(name, "report", "the report", str(out.absolute()), names)]
     launch([*tasks, *last], plan.ledger, out, cluster, plan.manifests)
     return tasks
 

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 from scipy.special import stdtrit
 
+from cfvision.config.settings import validate
 from cfvision.errors import UserError, some
 from cfvision.experiments.published import read_published
 from cfvision.experiments.selection import select
 from cfvision.experiments.spec import TableSpec, describe, row_selection
-from cfvision.files import read_versioned
-from cfvision.settings import validate
 from cfvision.training.folder import RunFolder
+from cfvision.utils.files import read_versioned
 
 FORMAT = 1
 ROW = ["data", "backbone", "method"]

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NonNegativeInt
 
 from cfvision.audit.display import AMOUNTS, RATES
+from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
+from cfvision.config.settings import STRICT, merge, validate
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
-from cfvision.settings import STRICT, merge, validate
 
 MAX_RUNS = 100_000
 # Settings that say where a run reads and computes, and not what.

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from cfvision.config.settings import build
 from cfvision.data.manifest import Schema
 from cfvision.editing.recipe import Recipe
 from cfvision.editing.weights import INDEX, find_weights
 from cfvision.models.backbones import Backbone
 from cfvision.models.task import Task
-from cfvision.settings import build
-from cfvision.terminal import log
 from cfvision.training.config import RunConfig
+from cfvision.utils.terminal import log
 
 TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cfvision.layer.inputs import Batch, Labels
+from cfvision.layer.inputs import Labels, ScoredBatch
 
 LARGEST_TABLE = 2**18  # Past this, unused labels cost more than reading the device to drop them.
 
@@ -55,7 +55,7 @@ def window_floor(means: Tensor, counts: Tensor, eps: float) -> Tensor:
     return (knots - values / slopes.clamp(min=1)).gather(1, last)
 
 
-def project_parity(batch: Batch, eps: float) -> tuple[Tensor, Tangent]:
+def project_parity(batch: ScoredBatch, eps: float) -> tuple[Tensor, Tangent]:
     """Clip the group means, within each class, to the window of width `eps` that moves the scores least."""
     cells = Cells(batch.attributes[0], batch.classes)
     means = cells.means(batch.scores)
@@ -70,7 +70,7 @@ def project_parity(batch: Batch, eps: float) -> tuple[Tensor, Tangent]:
     return batch.scores + cells.spread(shifts), tangent
 
 
-def project_residual(batch: Batch, eps: float) -> tuple[Tensor, Tangent]:
+def project_residual(batch: ScoredBatch, eps: float) -> tuple[Tensor, Tangent]:
     """Clip each group's mean error to [-eps, eps]."""
     assert batch.values is not None
     cells = Cells(batch.attributes[0])
@@ -83,7 +83,7 @@ def project_residual(batch: Batch, eps: float) -> tuple[Tensor, Tangent]:
     return batch.scores + cells.spread(errors.clamp(-eps, eps) - errors), tangent
 
 
-def largest_gap(batch: Batch) -> Tensor:
+def largest_gap(batch: ScoredBatch) -> Tensor:
     """The largest difference of group means, or the largest mean error, over attributes, classes and columns."""
     gaps = []
     for groups in batch.attributes:

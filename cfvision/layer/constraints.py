@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cfvision.layer.errors import InfeasibleError, LayerError
-from cfvision.layer.inputs import Batch, Labels, as_constant
+from cfvision.layer.inputs import Labels, ScoredBatch, as_constant
 
 MOST_STATISTICS = 1024
 
@@ -69,7 +69,7 @@ class Rows:
     family: np.ndarray
 
 
-def group_rows(batch: Batch, groups: Labels, eps: float) -> Rows:
+def group_rows(batch: ScoredBatch, groups: Labels, eps: float) -> Rows:
     """The means of one attribute's groups, or of its groups within each class."""
     cells = groups if batch.classes is None else groups.within(batch.classes)
     if cells.size <= MOST_STATISTICS:

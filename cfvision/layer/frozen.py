@@ -10,7 +10,7 @@ from torch import Tensor
 from cfvision.layer import dual
 from cfvision.layer.constraints import Limits, group_rows, stack
 from cfvision.layer.errors import ConvergenceError, LayerError
-from cfvision.layer.inputs import OPEN, Batch, Box
+from cfvision.layer.inputs import OPEN, Box, ScoredBatch
 from cfvision.layer.projection import FairnessLayer
 
 MOST_ROUNDS = 50
@@ -66,7 +66,7 @@ def correct(scores: Tensor, group: Tensor, corrections: Tensor, box: Box | None 
 
 
 def _affine_maps(
-    batch: Batch, group: Tensor, groups: int, matrix: Tensor, limits: list[Limits], box: Box | None
+    batch: ScoredBatch, group: Tensor, groups: int, matrix: Tensor, limits: list[Limits], box: Box | None
 ) -> Tensor:
     """Solve in an orthonormal basis of each group's affine changes, where the least change is the least norm."""
     inputs = torch.cat([torch.ones_like(batch.scores[:, :1]), batch.scores], 1)

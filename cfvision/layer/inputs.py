@@ -75,7 +75,7 @@ class Labels:
 
 
 @dataclass
-class Batch:
+class ScoredBatch:
     """A checked batch.
 
     Attributes:
@@ -111,7 +111,7 @@ def check_shapes(scores: Tensor, groups: Any) -> Tensor:
     return groups[:, None] if groups.ndim == 1 else groups
 
 
-def read_batch(scores: Tensor, groups: Tensor, classes: Any = None, values: Any = None) -> Batch:
+def read_batch(scores: Tensor, groups: Tensor, classes: Any = None, values: Any = None) -> ScoredBatch:
     """Check the numbers in a batch that is not empty and whose shapes passed `check_shapes`."""
     columns = scores.detach().double().reshape(len(scores), -1)
     numbers = [("scores", columns)]
@@ -130,7 +130,7 @@ def read_batch(scores: Tensor, groups: Tensor, classes: Any = None, values: Any 
             raise LayerError(f"{name} holds {largest}; expected finite values, at most {LARGEST_SCORE:g} in size.")
     lows, highs = found[len(numbers) :: 2], found[len(numbers) + 1 :: 2]
     indexed = [_index(*named, low, high) for named, low, high in zip(labels, lows, highs, strict=True)]
-    return Batch(columns, indexed[: groups.shape[1]], indexed[-1] if classes is not None else None, values)
+    return ScoredBatch(columns, indexed[: groups.shape[1]], indexed[-1] if classes is not None else None, values)
 
 
 def _one_per_score(targets: Any, scores: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cfvision.layer.inputs import OPEN, Box
-from cfvision.layer.ledger import Ledger, grown, sum_by
+from cfvision.layer.totals import GroupTotals, grown, sum_by
 from cfvision.layer.window import clip_to_window, window_floor
 
 # Steering keeps a reserve below eps, of this many within-group deviations at most. It looks ahead three times, in
@@ -33,7 +33,7 @@ class PooledRule:
         self.squares = np.zeros(0)  # Their squared deviations within groups: (columns,).
         self.recent = np.zeros((0, 0, len(HORIZONS)))  # Counts that fade over each horizon: (groups, columns, 3).
 
-    def serve(self, scores: np.ndarray, index: np.ndarray, ledger: Ledger) -> np.ndarray:
+    def serve(self, scores: np.ndarray, index: np.ndarray, ledger: GroupTotals) -> np.ndarray:
         """Correct a batch of shape (n, columns), whose groups have rows in the ledger but are not yet counted."""
         batch = np.bincount(index, minlength=len(ledger.counts)).astype(float)
         counts = ledger.counts + batch

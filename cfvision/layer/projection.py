@@ -9,7 +9,7 @@ from cfvision.layer import closed_form, dual, host
 from cfvision.layer.closed_form import Tangent
 from cfvision.layer.constraints import Affine, affine_rows, group_rows, stack
 from cfvision.layer.errors import LayerError
-from cfvision.layer.inputs import Batch, Bounds, check_bounds, check_eps, check_shapes, read_batch, result_dtype
+from cfvision.layer.inputs import Bounds, ScoredBatch, check_bounds, check_eps, check_shapes, read_batch, result_dtype
 
 CONSTRAINTS = ("parity", "residual", "equalized_odds")
 
@@ -75,7 +75,7 @@ class FairnessLayer(nn.Module):
     def extra_repr(self) -> str:
         return f"constraint={self.constraint!r}, eps={self.eps}, bounds={self.bounds}"
 
-    def read(self, scores: Tensor, groups: Any, targets: Any) -> Batch | None:
+    def read(self, scores: Tensor, groups: Any, targets: Any) -> ScoredBatch | None:
         """Check a batch, and index its labels. An empty one gives None."""
         if self.constraint is None and groups is None and isinstance(scores, Tensor):
             groups = scores.new_zeros(scores.shape[:1], dtype=torch.long)
@@ -87,13 +87,13 @@ class FairnessLayer(nn.Module):
         classes = targets if self.constraint == "equalized_odds" else None
         return read_batch(scores, groups, classes, targets if self.constraint == "residual" else None)
 
-    def _project(self, batch: Batch, affine: Affine | None) -> tuple[Tensor, Tangent]:
+    def _project(self, batch: ScoredBatch, affine: Affine | None) -> tuple[Tensor, Tangent]:
         if self.constraint and self.bounds is None and affine is None and len(batch.attributes) == 1:
             project = closed_form.project_parity if batch.values is None else closed_form.project_residual
             return project(batch, self.eps)
         return self._project_by_dual(batch, affine)
 
-    def _project_by_dual(self, batch: Batch, affine: Affine | None) -> tuple[Tensor, Tangent]:
+    def _project_by_dual(self, batch: ScoredBatch, affine: Affine | None) -> tuple[Tensor, Tangent]:
         blocks = [group_rows(batch, groups, self.eps) for groups in batch.attributes if self.constraint]
         if affine is not None or not blocks:
             no_rows = Affine(batch.scores.new_zeros(0, len(batch.scores)))

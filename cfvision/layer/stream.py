@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from cfvision.layer.closed_form import largest_gap
 from cfvision.layer.errors import LayerError
-from cfvision.layer.inputs import Batch, Bounds, check_bounds, check_eps, check_shapes, read_batch, result_dtype
-from cfvision.layer.ledger import Ledger
+from cfvision.layer.inputs import Bounds, ScoredBatch, check_bounds, check_eps, check_shapes, read_batch, result_dtype
 from cfvision.layer.pooled import PooledRule
 from cfvision.layer.primal_dual import PrimalDualRule
+from cfvision.layer.totals import GroupTotals
 
 RULES = ("pooled", "primal-dual")
 STATE_VERSION = 1
@@ -59,7 +59,7 @@ class FairStream(nn.Module):
 
     def reset(self) -> None:
         """Forget everything served."""
-        self._ledger, self._rule, self._batch_gaps = Ledger(), self._new_rule(), 0.0
+        self._ledger, self._rule, self._batch_gaps = GroupTotals(), self._new_rule(), 0.0
 
     def forward(self, scores: Tensor, groups: Any) -> Tensor:
         """Serve a batch. One that is refused leaves the stream as it was.
@@ -86,7 +86,7 @@ class FairStream(nn.Module):
         ledger.record(index, served.numpy())
         self._ledger = ledger
         if len(scores) > 1:
-            self._batch_gaps += len(scores) * largest_gap(Batch(served, batch.attributes)).item()
+            self._batch_gaps += len(scores) * largest_gap(ScoredBatch(served, batch.attributes)).item()
         return fair.reshape(scores.shape).to(scores.device)
 
     @property
@@ -134,7 +134,7 @@ class FairStream(nn.Module):
             json.dumps(state, allow_nan=False)  # Refuses a number that is not finite.
             rule.restore(state["rule"])
             rows = {tuple(label): row for row, label in enumerate(state["groups"])}
-            ledger = Ledger(rows, np.array(state["counts"], float), np.array(state["sums"], float))
+            ledger = GroupTotals(rows, np.array(state["counts"], float), np.array(state["sums"], float))
             if not len(rows) == len(ledger.counts) == len(ledger.sums):
                 raise ValueError("groups, counts and sums differ in length")
             batch_gaps = float(state["batch_gaps"])

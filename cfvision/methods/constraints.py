@@ -11,13 +11,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from cfvision.config.ranges import Share
 from cfvision.data.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.cells import masked_means
 from cfvision.methods.parts import Constraint, Factors
 from cfvision.methods.statistics import FOR_REGRESSION, Name, Statistic, class_shares, sampling_weights
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import Share
 
 SHARPNESS = 3.0
 MAX_INEQUALITIES = 5000

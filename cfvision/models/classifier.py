@@ -35,14 +35,14 @@ class Classifier(nn.Module):
         self.head = head
         self.embedded = False
 
-    def embed(self, inputs: Tensor, keep: Collection[str] = ()) -> tuple[Tensor, Tensor | None]:
+    def forward_features(self, inputs: Tensor, keep: Collection[str] = ()) -> tuple[Tensor, Tensor | None]:
         """The float32 features, and the feature map if it is to be kept."""
         if self.embedded:
             return inputs, None
         features, feature_map = self.backbone(resize(inputs, self.task.input_size))
         return features.float(), feature_map.float() if "feature_map" in keep else None
 
-    def decide(
+    def forward_head(
         self,
         features: Tensor,
         feature_map: Tensor | None,
@@ -58,7 +58,7 @@ class Classifier(nn.Module):
 
     def forward(self, inputs: Tensor, group: Tensor, keep: Collection[str] = ()) -> Outputs:
         """The outputs for inputs whose targets are unknown."""
-        outputs = self.decide(*self.embed(inputs, keep), group)
+        outputs = self.forward_head(*self.forward_features(inputs, keep), group)
         return outputs if "features" in keep else replace(outputs, features=None)
 
 

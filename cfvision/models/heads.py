@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
+from cfvision.config.ranges import BelowOne
 from cfvision.models.task import Outputs, Part, Task
-from cfvision.ranges import BelowOne
 
 
 class Head(Part, ABC):

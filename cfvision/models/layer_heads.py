@@ -4,11 +4,11 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from cfvision.config.ranges import BelowOne
 from cfvision.layer.inputs import OPEN
 from cfvision.models.criterion import Bounds, Criterion, Kind
 from cfvision.models.heads import Linear
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import BelowOne
 
 RAW = "raw"
 REMEMBERED_BATCHES = 20

@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from cfvision.config.ranges import BelowOne
 from cfvision.models.backbones import Backbone
 from cfvision.models.task import Task
-from cfvision.ranges import BelowOne
 
 ACTIVATIONS = {"relu": nn.ReLU, "sigmoid": nn.Sigmoid, "tanh": nn.Tanh}
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.csvio import read_table, write_table
 from cfvision.data.manifest import Manifest
-from cfvision.data.pair_folder import FORMAT, INFO, PairFolder
+from cfvision.data.pairs.folder import FORMAT, INFO, PairFolder
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
-from cfvision.files import atomic, write_json
 from cfvision.review.pairs import LABELS, attached_original
+from cfvision.utils.csvio import read_table, write_table
+from cfvision.utils.files import atomic, write_json
 
 
 def attach_data(path: Path, manifest: Manifest) -> int:

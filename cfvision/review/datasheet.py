@@ -4,9 +4,9 @@ import textwrap
 
 import yaml
 
-from cfvision import markdown
 from cfvision.review.snapshot import Snapshot
 from cfvision.review.tables import Summary, Table, headline, tables
+from cfvision.utils import markdown
 
 CHECKSUMS, VOTES = "SHA256SUMS", "votes.csv"
 USE = (

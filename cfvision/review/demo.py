@@ -7,17 +7,17 @@ from typing import cast
 import pandas as pd
 from PIL import Image, ImageFilter
 
-from cfvision.csvio import write_table
-from cfvision.data.drawing import Look, draw
+from cfvision.data.datasets.drawing import Look, draw
+from cfvision.data.datasets.portraits import NATIVE_SIDE, Drawn
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.data.pair_folder import FORMAT, INFO, TABLE
-from cfvision.data.portraits import NATIVE_SIDE, Drawn
+from cfvision.data.pairs.folder import FORMAT, INFO, TABLE
 from cfvision.errors import UserError
-from cfvision.files import atomic, file_hash, read_versioned, write_json
 from cfvision.review.attach import attach_data
 from cfvision.review.pairs import PairSet
 from cfvision.review.questionnaire import load_questionnaire
 from cfvision.review.store import MODEL, Vote, has_review, writing
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import atomic, file_hash, read_versioned, write_json
 
 FAULTS = ("", "", "unchanged", "", "", "hair", "", "", "smile", "", "", "smeared")
 EDITOR = "drawn by cfvision, with a fault injected into every third edit"

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfvision.data.pair_folder import SCREENING, TABLE
+from cfvision.data.pairs.folder import SCREENING, TABLE
 from cfvision.errors import UserError
 from cfvision.review.order import Order
 from cfvision.review.pairs import LABELS, PairSet
 from cfvision.review.questionnaire import ORIGINAL
 from cfvision.review.store import VERDICTS, Person, Store, Vote, pack
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 AHEAD = 3
 """The pair on screen, and those that the page loads behind it."""

@@ -7,10 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.csvio import write_table
-from cfvision.data.pair_folder import FORMAT, INFO, TABLE
+from cfvision.data.pairs.folder import FORMAT, INFO, TABLE
 from cfvision.errors import UserError
-from cfvision.files import file_hash, write_json, write_text
 from cfvision.review.datasheet import CHECKSUMS, VOTES, datasheet
 from cfvision.review.layouts import FOLDERS, copy, fitting_layout, plan_layout, write_layout
 from cfvision.review.pairs import LABELS, PairSet
@@ -18,7 +16,9 @@ from cfvision.review.snapshot import Snapshot, take_snapshot
 from cfvision.review.status import summarise
 from cfvision.review.tables import headline
 from cfvision.review.votes_file import votes_table
-from cfvision.terminal import log
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import file_hash, write_json, write_text
+from cfvision.utils.terminal import log
 
 DATASHEET = "DATASHEET.md"
 

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from cfvision.errors import UserError
-from cfvision.files import stable_hash
 from cfvision.review.pairs import PairSet
 from cfvision.review.questionnaire import load_questionnaire
 from cfvision.review.store import Store, Vote, fold_name, reading, writing
 from cfvision.review.votes_file import Faults, Row, read_votes
+from cfvision.utils.files import stable_hash
 
 AMBIGUOUS = (
     "These rows repeat a vote on an edit that has since been replaced. Remove them, add a `hash` column, or pass "

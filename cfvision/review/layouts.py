@@ -1,4 +1,4 @@
-"""Kept pairs in the folders of CelebA-CF and LFW-CF (Jung et al., 2024), as `cfvision.data.author_pairs` reads them."""
+"""Kept pairs in the folders of CelebA-CF and LFW-CF (Jung et al., 2024), as `data.pairs.authors` reads them."""
 
 import re
 import shutil
@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.data import author_pairs, lfw_lists
+from cfvision.data.datasets import lfw_lists
+from cfvision.data.pairs import authors
 from cfvision.errors import UserError, fold, some
-from cfvision.files import write_text
 from cfvision.review.pairs import CELL_COLUMNS, PairSet
+from cfvision.utils.files import write_text
 
 FOLDERS = {"celeba-cf": "celeba", "lfw-cf": "lfw-py"}
 IDS = {"celeba-cf": r"\d{6}\.(jpg|png)", "lfw-cf": r"\w[\w'.-]*_\d{4}"}
@@ -50,10 +51,10 @@ def write_layout(pairs: PairSet, labels: pd.DataFrame, layout: str, out: Path) -
     """Copy the images byte for byte, under the names that the layout gives them, and list them with their labels."""
     folder, rows = out / FOLDERS[layout], list(zip(labels.index, labels.to_numpy().tolist(), strict=True))
     if layout == "celeba-cf":
-        edits, factual, listing = author_pairs.CELEBA_EDITS, author_pairs.CELEBA_FACTUAL, author_pairs.CELEBA_KEPT
+        edits, factual, listing = authors.CELEBA_EDITS, authors.CELEBA_FACTUAL, authors.CELEBA_KEPT
         lines = [",".join(name.replace(" ", "_") for name in labels)] + [",".join([i, *row]) for i, row in rows]
     else:
-        edits, factual, listing = author_pairs.LFW_EDITS, author_pairs.LFW_FACTUAL, author_pairs.LFW_KEPT
+        edits, factual, listing = authors.LFW_EDITS, authors.LFW_FACTUAL, authors.LFW_KEPT
         lines = ["\t".join(["person", "imagenum", *labels])]
         lines += ["\t".join([i.rpartition("_")[0].replace("_", " "), "1", *row]) for i, row in rows]
     write_text(folder / listing, "\n".join(lines) + "\n")

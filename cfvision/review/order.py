@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.csvio import read_numbers, read_table
 from cfvision.data.manifest import SPLITS
-from cfvision.data.pair_folder import SCREENING
+from cfvision.data.pairs.folder import SCREENING
 from cfvision.errors import UserError, choose
-from cfvision.files import stable_seed
 from cfvision.review.pairs import PairSet
+from cfvision.utils.csvio import read_numbers, read_table
+from cfvision.utils.files import stable_seed
 
 BLOCK = 200
 SCREENED_BLOCKS, SMALLEST_BLOCK = 4, 8

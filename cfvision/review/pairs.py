@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.csvio import read_table
-from cfvision.data.pair_folder import PairFolder
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.errors import UserError, fold, some
-from cfvision.files import file_hash, stable_hash
 from cfvision.review.questionnaire import Question
+from cfvision.utils.csvio import read_table
+from cfvision.utils.files import file_hash, stable_hash
 
 LABELS, ORIGINALS = "labels.csv", "originals"
 CELL_COLUMNS = ("split", "group", "target")

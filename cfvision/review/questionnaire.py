@@ -8,11 +8,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from cfvision.config.presets import is_yaml, read_yaml, shipped
 from cfvision.data.images import open_image
 from cfvision.data.labels import label_key
 from cfvision.errors import UserError, choose, fold
-from cfvision.files import check_format, read_text
-from cfvision.presets import is_yaml, read_yaml, shipped
+from cfvision.utils.files import check_format, read_text
 
 FORMAT = 1
 FALLBACK = "general"

@@ -14,10 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cfvision.csvio import table_text
+from cfvision.config.presets import shipped
 from cfvision.data.images import open_image
 from cfvision.errors import UserError
-from cfvision.presets import shipped
 from cfvision.review.desk import Conflict, Desk
 from cfvision.review.gate import NO_LINK, Gate
 from cfvision.review.snapshot import take_snapshot
@@ -25,7 +24,8 @@ from cfvision.review.status import summarise
 from cfvision.review.store import MAX_COMMENT, Person, reading
 from cfvision.review.tables import comments_table, headline, tables
 from cfvision.review.votes_file import votes_table
-from cfvision.terminal import log
+from cfvision.utils.csvio import table_text
+from cfvision.utils.terminal import log
 
 MAX_REQUEST_BYTES = 16 * 1024
 MAX_SHOWN_SIDE = 2048

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pandas as pd
 from filelock import FileLock
 
-from cfvision.data.pair_folder import BUSY_SECONDS, REVIEW, REVIEW_FORMAT, check_review, review_error
+from cfvision.data.pairs.folder import BUSY_SECONDS, REVIEW, REVIEW_FORMAT, check_review, review_error
 from cfvision.errors import UserError, choose
 from cfvision.review.pairs import PairSet
 from cfvision.review.questionnaire import Questionnaire, load_questionnaire

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cfvision.csvio import HEADER_SEARCH_ROWS, SEPARATORS, parse_table, read_labels_text
 from cfvision.data.labels import label_key
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.review.questionnaire import ORIGINAL, VOTE_COLUMNS, Questionnaire
 from cfvision.review.reliability import answer_columns
 from cfvision.review.store import HUMAN, MAX_COMMENT, MODEL, VERDICTS, pack
-from cfvision.terminal import log
+from cfvision.utils.csvio import HEADER_SEARCH_ROWS, SEPARATORS, parse_table, read_labels_text
+from cfvision.utils.terminal import log
 
 MAX_BYTES = 256 * 1024**2
 GIVEN, ANSWERED = ("Input.", "INPUT:"), ("Answer.", "OUTPUT:")

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from cfvision.config.presets import Settings
+from cfvision.config.ranges import OpenShare
+from cfvision.config.settings import STRICT
 from cfvision.data.augment import Augment
-from cfvision.presets import Settings
-from cfvision.ranges import OpenShare
-from cfvision.settings import STRICT
 
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")
 NAMED_PARTS = ("terms", "constraints", "rules")

@@ -25,8 +25,8 @@ from torch import distributed
 
 from cfvision.errors import UserError
 from cfvision.training.config import MachineConfig
-from cfvision.training.distributed import sharing
 from cfvision.training.machine import pick_device
+from cfvision.training.step.distributed import sharing
 
 # The leader may decode a whole data set between two orders. A dead process is noticed at once, by its closed socket.
 BETWEEN_ORDERS = timedelta(days=7)

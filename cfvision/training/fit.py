@@ -13,18 +13,18 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from cfvision.csvio import write_table
 from cfvision.errors import UserError
-from cfvision.terminal import log, progress
 from cfvision.training.crew import together
-from cfvision.training.distributed import place
 from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import open_readers
 from cfvision.training.memory import keep_freed_memory
 from cfvision.training.module import FairModule
 from cfvision.training.plugins import CrewEnvironment, ExplicitDDP, WholeCheckpoints
 from cfvision.training.shared_norm import global_statistics
+from cfvision.training.step.distributed import place
 from cfvision.training.trained import load_weights
+from cfvision.utils.csvio import write_table
+from cfvision.utils.terminal import log, progress
 
 SECONDS_BETWEEN_LINES = 20
 # Lightning's advice on workers and idle GPUs, and torch's on a schedule that moves when a solver steps by itself.

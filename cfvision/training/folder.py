@@ -14,10 +14,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from cfvision.audit import audit, read_predictions
+from cfvision.config.presets import Settings, read_yaml
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, some
-from cfvision.files import check_format, read_versioned, write_json, write_text
-from cfvision.presets import Settings, read_yaml
+from cfvision.utils.files import check_format, read_versioned, write_json, write_text
 
 FORMAT = 1
 LIBRARIES = ("cfvision", "torch", "lightning", "timm", "numpy", "pandas", "pillow")

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cfvision.data.decision_maker import DECISION
+from cfvision.data.decisions.decision_maker import DECISION
 
 
 def decisions(extras: dict[str, Tensor], edit: str | None, shown: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ from cfvision.data.batch import Readers
 from cfvision.data.cache import cached_array
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.sources import Reader, Source
-from cfvision.files import file_hash
 from cfvision.models.classifier import Classifier
-from cfvision.terminal import progress
 from cfvision.training.config import RunConfig
+from cfvision.training.evaluation.inference import evaluating, input_batches
 from cfvision.training.folder import RunFolder
-from cfvision.training.inference import evaluating, input_batches
+from cfvision.utils.files import file_hash
+from cfvision.utils.terminal import progress
 
 
 def run_manifest(config: RunConfig) -> Manifest:
@@ -52,7 +52,7 @@ def _features(source: Source, side: int, model: Classifier, weights: str) -> Rea
         with evaluating(model, next(model.head.parameters()).device), progress() as bar:
             done = bar.add_task("Computing features", total=len(source))
             for inputs in input_batches(model, source.reader(side), np.arange(len(source)), size):
-                file.write(model.embed(inputs)[0].cpu().numpy().tobytes())
+                file.write(model.forward_features(inputs)[0].cpu().numpy().tobytes())
                 bar.advance(done, len(inputs))
 
     return cached_array(

@@ -4,11 +4,11 @@ import os
 
 import torch
 
-from cfvision.cores import count_cores
+from cfvision.config.presets import Settings
+from cfvision.config.settings import part_class
 from cfvision.errors import UserError
-from cfvision.presets import Settings
-from cfvision.settings import part_class
 from cfvision.training.config import NAMED_PARTS, SINGLE_PARTS, MachineConfig, RunConfig
+from cfvision.utils.cores import count_cores
 
 MAX_WORKERS = 8
 

@@ -7,17 +7,17 @@ import pandas as pd
 import torch
 from torch import nn
 
+from cfvision.config.settings import build
 from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError
-from cfvision.files import stable_seed
 from cfvision.methods.parts import Constraint, Rule, Solver, Term
 from cfvision.models.backbones import Backbone
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Head
 from cfvision.models.task import Part, Task
-from cfvision.settings import build
 from cfvision.training.config import RunConfig
+from cfvision.utils.files import stable_seed
 
 
 def describe_task(config: RunConfig, manifest: Manifest) -> Task:

@@ -15,27 +15,27 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 from torch.utils.data import DataLoader
 
+from cfvision.config.settings import build
 from cfvision.data.augment import model_inputs
 from cfvision.data.batch import Batch, BatchMaker, labels
 from cfvision.data.samplers import Sampler
 from cfvision.data.sources import Rows
 from cfvision.errors import UserError
-from cfvision.files import stable_seed
 from cfvision.methods.parts import Constraint, Factors, Term
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
-from cfvision.settings import build
-from cfvision.training.batch_norm import SharedStatistics
 from cfvision.training.config import RunConfig
-from cfvision.training.distributed import average, gather, place
-from cfvision.training.draws import Strata
+from cfvision.training.evaluation.inference import evaluating, infer_split, predictions_frame, with_twins
 from cfvision.training.folder import FORMAT, audit_frame
-from cfvision.training.inference import evaluating, infer_split, predictions_frame, with_twins
 from cfvision.training.machine import pick_workers
 from cfvision.training.method import Method
-from cfvision.training.optimizers import build_optimizer, build_schedule
-from cfvision.training.teacher import Teacher
+from cfvision.training.step.batch_norm import SharedStatistics
+from cfvision.training.step.distributed import average, gather, place
+from cfvision.training.step.draws import Strata
+from cfvision.training.step.optimizers import build_optimizer, build_schedule
+from cfvision.training.step.teacher import Teacher
 from cfvision.training.winograd import MinimalFiltering, filtering_pays
+from cfvision.utils.files import stable_seed
 
 VALIDATION_METRICS = ("accuracy", "balanced_accuracy", "deo", "dp", "cd", "mse")
 
@@ -124,7 +124,7 @@ class FairModule(LightningModule):
         count, total, keep = len(batch), len(batch) + len(batch.paired), self.method.keep
         inputs = model_inputs(batch.inputs, self.config.image_size, batch.crops)
         with self.arithmetic():
-            features, feature_map = self.model.embed(inputs, keep)
+            features, feature_map = self.model.forward_features(inputs, keep)
             teacher = self.teacher(batch, inputs) if self.teacher else None
         if place()[1] > 1:  # Uneven shares may have used different amounts of randomness.
             torch.manual_seed(int(self.reseeds.integers(2**62)))
@@ -132,7 +132,9 @@ class FairModule(LightningModule):
 
         def decide(part: slice, group: Tensor, target: Tensor, beside: Outputs | None = None) -> Outputs:
             own_map = None if feature_map is None else feature_map[part]
-            return self.model.decide(features if total == count else features[part], own_map, group, target, beside)
+            return self.model.forward_head(
+                features if total == count else features[part], own_map, group, target, beside
+            )
 
         outputs = decide(slice(count), batch.group, batch.target)
         if teacher is not None:

@@ -9,8 +9,8 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from cfvision.files import atomic
-from cfvision.training.distributed import place
+from cfvision.training.step.distributed import place
+from cfvision.utils.files import atomic
 
 
 class ExplicitDDP(DDPStrategy):

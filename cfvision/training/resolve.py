@@ -6,17 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
+from cfvision.config.settings import SettingError, complete, follow_references, merge, part_class, reference, validate
 from cfvision.data.loading import data_root, require_class
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
-from cfvision.settings import SettingError, complete, follow_references, merge, part_class, reference, validate
 from cfvision.training.config import METHOD_SETTINGS, NAMED_PARTS, SINGLE_PARTS, RunConfig
 
 DEFAULT_PARTS = {
-    "sampler": {"class_path": "cfvision.data.samplers.Shuffled"},
-    "head": {"class_path": "cfvision.models.heads.Linear"},
-    "loss": {"class_path": "cfvision.methods.losses.MeanLoss"},
-    "solver": {"class_path": "cfvision.methods.descent.Descent"},
+    "sampler": {"class_path": "cfvision.data.Shuffled"},
+    "head": {"class_path": "cfvision.models.Linear"},
+    "loss": {"class_path": "cfvision.methods.MeanLoss"},
+    "solver": {"class_path": "cfvision.methods.Descent"},
 }
 # Resampling would blur injected noise at evaluation but not in training, and a flip would mirror it.
 INJECTED = {"augment": {"crop": 1.0, "flip": False}}
@@ -133,7 +133,7 @@ def _named_preset(kind: str, settings: Settings) -> Settings:
 
         known = choose(name.partition(".")[0], [*preset_names(kind), *timm.list_models()], "backbone")
         if known not in preset_names(kind) or "." in name:
-            return {kind: {"name": name, "class_path": "cfvision.models.timm_backbone.Timm", "model": name}}
+            return {kind: {"name": name, "class_path": "cfvision.models.Timm", "model": name}}
         name = known
     preset = _expand_names(_preset(kind, name))
     require_class(preset, kind, name)

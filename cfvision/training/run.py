@@ -6,26 +6,26 @@ from typing import Any
 
 import torch
 
-from cfvision.csvio import read_table, write_table
+from cfvision.config.presets import differences
 from cfvision.data.batch import BatchMaker, Readers
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
-from cfvision.files import write_json
 from cfvision.models.classifier import Classifier
-from cfvision.presets import differences
-from cfvision.terminal import log
 from cfvision.training.config import RunConfig
+from cfvision.training.evaluation.inference import predictions_frame, with_twins
+from cfvision.training.evaluation.reviews import pair_notes, review_states
 from cfvision.training.fit import fit
 from cfvision.training.folder import FORMAT, RunFolder
-from cfvision.training.inference import predictions_frame, with_twins
 from cfvision.training.inputs import open_readers, run_fingerprint, run_manifest
 from cfvision.training.machine import pick_device, pick_precision, require_shareable
 from cfvision.training.method import Method, build_classifier, describe_task
 from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve, teacher_config
-from cfvision.training.reviews import pair_notes, review_states
-from cfvision.training.teacher import Teacher
+from cfvision.training.step.teacher import Teacher
 from cfvision.training.trained import TrainedModel
+from cfvision.utils.csvio import read_table, write_table
+from cfvision.utils.files import write_json
+from cfvision.utils.terminal import log
 
 
 def train(config: RunConfig, out: Path, manifest: Manifest | None = None, teacher_out: Path | None = None) -> RunFolder:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
-from cfvision.training.distributed import place
+from cfvision.training.step.distributed import place
 
 
 @contextmanager

@@ -12,22 +12,22 @@ import pandas as pd
 import torch
 from torch import nn
 
+from cfvision.config.settings import validate
 from cfvision.data.batch import Batch, Readers
 from cfvision.data.cache import Uncached
+from cfvision.data.datasets.tabular.new_rows import NewRows
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.data.sources import Files, ImageSource, Source
-from cfvision.data.tabular.new_rows import NewRows
 from cfvision.errors import UserError, choose, some
-from cfvision.files import atomic, check_format
 from cfvision.methods.parts import Rule
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Task
-from cfvision.settings import validate
 from cfvision.training.config import MachineConfig, RunConfig
+from cfvision.training.evaluation.inference import View, infer, infer_split, output_columns, with_twins
 from cfvision.training.folder import FORMAT, RunFolder
-from cfvision.training.inference import View, infer, infer_split, output_columns, with_twins
 from cfvision.training.machine import pick_device
 from cfvision.training.method import build_classifier, build_parts
+from cfvision.utils.files import atomic, check_format
 
 Inputs: TypeAlias = Sequence[Path | str] | Path | pd.DataFrame | NewRows | Source
 

@@ -1,3 +1,3 @@
 description: A multilayer perceptron, for tables
 backbone:
-  class_path: cfvision.models.mlp.MLP
+  class_path: cfvision.models.MLP

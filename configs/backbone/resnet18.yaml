@@ -1,4 +1,4 @@
 description: ResNet-18, pretrained on ImageNet
 backbone:
-  class_path: cfvision.models.timm_backbone.Timm
+  class_path: cfvision.models.Timm
   model: resnet18.a1_in1k

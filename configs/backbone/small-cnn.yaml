@@ -1,3 +1,3 @@
 description: Four convolutions, from scratch; quick on a CPU
 backbone:
-  class_path: cfvision.models.backbones.SmallCNN
+  class_path: cfvision.models.SmallCNN

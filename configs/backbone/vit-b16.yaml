@@ -1,5 +1,5 @@
 description: ViT-B/16, pretrained on ImageNet-21k
 backbone:
-  class_path: cfvision.models.timm_backbone.Timm
+  class_path: cfvision.models.Timm
   model: vit_base_patch16_224.augreg2_in21k_ft_in1k
 optimizer: {backbone_scale: 0.02}

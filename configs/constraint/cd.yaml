@@ -1,2 +1,2 @@
 description: Counterfactual disparity; the share of pairs whose prediction changes (needs pairs)
-class_path: cfvision.methods.constraints.SoftCD
+class_path: cfvision.methods.SoftCD

@@ -1,2 +1,2 @@
 description: Disparate impact; the smallest ratio of positive rates (two classes)
-class_path: cfvision.methods.constraints.DisparateImpact
+class_path: cfvision.methods.DisparateImpact

@@ -1,3 +1,3 @@
 description: The largest gap in mean loss between groups
-class_path: cfvision.methods.constraints.Gap
+class_path: cfvision.methods.Gap
 statistic: loss

@@ -1,3 +1,3 @@
 description: Equal opportunity; the largest gap in the true positive rate
-class_path: cfvision.methods.constraints.Gap
+class_path: cfvision.methods.Gap
 statistic: opportunity

@@ -1,6 +1,6 @@
 description: Income in the American Community Survey, as a table
 data:
-  class_path: cfvision.data.tabular.acs.AcsIncome
+  class_path: cfvision.data.AcsIncome
   target: income_over_50k
   group: white
 backbone: mlp

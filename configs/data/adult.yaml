@@ -1,6 +1,6 @@
 description: Income in the 1994 US census, as a table
 data:
-  class_path: cfvision.data.tabular.adult.Adult
+  class_path: cfvision.data.Adult
   target: income
   group: sex
   group_input: true

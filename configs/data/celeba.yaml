@@ -1,6 +1,6 @@
 description: CelebA faces with 40 attributes; official, Kaggle or torchvision layout
 data:
-  class_path: cfvision.data.celeba.CelebA
+  class_path: cfvision.data.CelebA
   target: Blond_Hair
   group: Male
 backbone: resnet18

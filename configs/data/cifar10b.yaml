@@ -1,6 +1,6 @@
 description: CIFAR-10 in two classes, with injected contrast (A) and noise (G)
 data:
-  class_path: cfvision.data.cifar.Cifar10B
+  class_path: cfvision.data.Cifar10B
   target: upper_half
   group: contrast
 backbone: resnet56

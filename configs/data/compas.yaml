@@ -1,6 +1,6 @@
 description: Reoffending within two years, as a table
 data:
-  class_path: cfvision.data.tabular.compas.Compas
+  class_path: cfvision.data.Compas
   target: two_year_recid
   group: african_american
   group_input: true

@@ -1,6 +1,6 @@
 description: Your own CSV of numbers and categories
 data:
-  class_path: cfvision.data.tabular.own.Csv
+  class_path: cfvision.data.Csv
   target: target
   group: group
 backbone: mlp

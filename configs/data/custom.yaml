@@ -1,6 +1,6 @@
 description: Your own CSV of images, targets and groups
 data:
-  class_path: cfvision.data.custom.Custom
+  class_path: cfvision.data.Custom
   target: target
   group: group
 backbone: resnet18

@@ -1,6 +1,6 @@
 description: Employees' hourly rates (regression), as a table
 data:
-  class_path: cfvision.data.tabular.employees.Employees
+  class_path: cfvision.data.Employees
   target: hourly_rate
   group: [age_50_plus, manager, male, technical, married]
   group_input: true

@@ -1,6 +1,6 @@
 description: FairFace, with age, gender and race
 data:
-  class_path: cfvision.data.fairface.FairFace
+  class_path: cfvision.data.FairFace
   target: age_30_plus
   group: gender
 backbone: resnet18

@@ -1,6 +1,6 @@
 description: Labeled Faces in the Wild with 73 attributes, split by identity
 data:
-  class_path: cfvision.data.lfw.LFW
+  class_path: cfvision.data.LFW
   target: Smiling
   group: Male
 backbone: resnet18

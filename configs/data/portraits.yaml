@@ -1,6 +1,6 @@
 description: Drawn faces with exact counterfactuals; built in, no download
 data:
-  class_path: cfvision.data.portraits.Portraits
+  class_path: cfvision.data.Portraits
   target: smiling
   group: sex
 backbone: small-cnn

@@ -1,6 +1,6 @@
 description: Defaults on small-business loans, as a table
 data:
-  class_path: cfvision.data.tabular.loans.Loans
+  class_path: cfvision.data.Loans
   target: Default
   group: [New, urban]
   group_input: true

@@ -1,6 +1,6 @@
 description: 32 drawn regression problems, as a table
 data:
-  class_path: cfvision.data.tabular.synthetic.Synthetic
+  class_path: cfvision.data.Synthetic
   target: y
   group: group
   group_input: true

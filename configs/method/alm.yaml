@@ -1,5 +1,5 @@
 description: Stochastic augmented Lagrangian; meets bounds such as --bound.parity 0.02
-solver: {class_path: cfvision.methods.augmented.AugmentedLagrangian}
+solver: {class_path: cfvision.methods.AugmentedLagrangian}
 defaults:
   constraints:
-    odds: {class_path: cfvision.methods.constraints.Gap, statistic: odds, bound: 0.05}
+    odds: {class_path: cfvision.methods.Gap, statistic: odds, bound: 0.05}

@@ -1,3 +1,3 @@
 description: Draw every group × target cell equally often ("SS")
 sampler:
-  class_path: cfvision.data.samplers.Balanced
+  class_path: cfvision.data.Balanced

@@ -1,6 +1,6 @@
 description: Counterfactual knowledge distillation from a teacher's mean over each pair (needs pairs)
 defaults:
   terms:
-    cp: {class_path: cfvision.methods.pairing.CounterfactualPairing, weight: 10}
+    cp: {class_path: cfvision.methods.CounterfactualPairing, weight: 10}
 terms:
-  ckd: {class_path: cfvision.methods.distillation.CounterfactualDistillation, weight: 10}
+  ckd: {class_path: cfvision.methods.CounterfactualDistillation, weight: 10}

@@ -1,3 +1,3 @@
 description: Penalise the covariance between groups and mistakes (two classes)
 terms:
-  cov: {class_path: cfvision.methods.covariance.Covariance}
+  cov: {class_path: cfvision.methods.Covariance}

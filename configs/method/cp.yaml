@@ -1,3 +1,3 @@
 description: Counterfactual pairing; a pair's logits must agree (needs pairs)
 terms:
-  cp: {class_path: cfvision.methods.pairing.CounterfactualPairing, weight: 30}
+  cp: {class_path: cfvision.methods.CounterfactualPairing, weight: 30}

@@ -1,4 +1,4 @@
 description: Deferral after training, between two thresholds for each group (needs groups at inference)
 data.decision_maker: {}
 rules:
-  defer: {class_path: cfvision.methods.deferral.rules.Thresholds}
+  defer: {class_path: cfvision.methods.DeferralThresholds}

@@ -1,5 +1,5 @@
 description: Penalise each group's relative distance from the overall statistic, as fairret does
 terms:
-  fairret: {class_path: cfvision.methods.regulariser.GroupRegulariser}
+  fairret: {class_path: cfvision.methods.GroupRegulariser}
 defaults:
-  sampler: {class_path: cfvision.data.samplers.Stratified}
+  sampler: {class_path: cfvision.data.Stratified}

@@ -1,5 +1,5 @@
 description: FNNC, a two-step Lagrangian; meets bounds such as --bound.parity 0.02
-solver: {class_path: cfvision.methods.lagrangian.TwoStepLagrangian}
+solver: {class_path: cfvision.methods.TwoStepLagrangian}
 defaults:
   constraints:
-    odds: {class_path: cfvision.methods.constraints.Gap, statistic: odds, bound: 0.05}
+    odds: {class_path: cfvision.methods.Gap, statistic: odds, bound: 0.05}

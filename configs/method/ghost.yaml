@@ -1,5 +1,5 @@
 description: Stochastic Ghost, with its subproblem solved in the dual; meets bounds such as --bound.parity 0.02
-solver: {class_path: cfvision.methods.ghost.Ghost}
+solver: {class_path: cfvision.methods.Ghost}
 defaults:
   constraints:
-    odds: {class_path: cfvision.methods.constraints.Gap, statistic: odds, bound: 0.05}
+    odds: {class_path: cfvision.methods.Gap, statistic: odds, bound: 0.05}

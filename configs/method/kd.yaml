@@ -1,3 +1,3 @@
 description: Hinton's knowledge distillation from a teacher
 terms:
-  kd: {class_path: cfvision.methods.distillation.HintonDistillation}
+  kd: {class_path: cfvision.methods.HintonDistillation}

@@ -1,2 +1,2 @@
 description: Label bias correction; cell weights follow the gaps in training recall
-loss: {class_path: cfvision.methods.weighting.LabelBiasCorrection}
+loss: {class_path: cfvision.methods.LabelBiasCorrection}

@@ -1,2 +1,2 @@
 description: The Q-mean loss, the root mean square of the classes' error rates; for imbalanced classes
-loss: {class_path: cfvision.methods.q_mean.QMean}
+loss: {class_path: cfvision.methods.QMean}

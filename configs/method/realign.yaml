@@ -2,6 +2,6 @@ description: Fine-tune a plain model with align at a higher weight, for the lowe
 aug: true
 teacher: {initialise: true}
 terms:
-  align: {class_path: cfvision.methods.alignment.AlignedPairing, weight: 100, ramp: "${epochs}"}
+  align: {class_path: cfvision.methods.AlignedPairing, weight: 100, ramp: "${epochs}"}
 defaults:
-  loss: {class_path: cfvision.methods.alignment.GroupPrior}
+  loss: {class_path: cfvision.methods.GroupPrior}

@@ -1,7 +1,7 @@
 description: Rejection learning; a gate passes hard cases on, knowing nothing of who takes them
-head: {class_path: cfvision.methods.deferral.heads.Gated}
-loss: {class_path: cfvision.methods.deferral.losses.RejectionLoss, budget: "${rules.defer.budget}"}
+head: {class_path: cfvision.methods.Gated}
+loss: {class_path: cfvision.methods.RejectionLoss, budget: "${rules.defer.budget}"}
 terms:
-  fairness: {class_path: cfvision.methods.deferral.fairness.SystemOdds, system: false}
+  fairness: {class_path: cfvision.methods.SystemOdds, system: false}
 rules:
-  defer: {class_path: cfvision.methods.deferral.rules.OpenGate, budget: null}
+  defer: {class_path: cfvision.methods.OpenGate, budget: null}

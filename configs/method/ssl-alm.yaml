@@ -1,5 +1,5 @@
 description: Stochastic smoothed linearised augmented Lagrangian; meets bounds such as --bound.parity 0.02
-solver: {class_path: cfvision.methods.augmented.SmoothedLagrangian}
+solver: {class_path: cfvision.methods.SmoothedLagrangian}
 defaults:
   constraints:
-    odds: {class_path: cfvision.methods.constraints.Gap, statistic: odds, bound: 0.05}
+    odds: {class_path: cfvision.methods.Gap, statistic: odds, bound: 0.05}

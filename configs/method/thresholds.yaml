@@ -1,3 +1,3 @@
 description: Per-group thresholds that bound the gap in decisions on validation data (two classes)
 rules:
-  thresholds: {class_path: cfvision.methods.thresholds.Thresholds}
+  thresholds: {class_path: cfvision.methods.Thresholds}

@@ -25,7 +25,7 @@ scales:
       fairret:
         solver.monitor: true
         terms.fairret: {statistic: accuracy, weight: 0.5}
-        sampler: {class_path: cfvision.data.samplers.Balanced, by: group}
+        sampler: {class_path: cfvision.data.Balanced, by: group}
         batch_size: 24
         optimizer.lr: 0.05
       ghost: {solver: {batch: 1, max_batch: 8192, curvature: 1}, optimizer.lr: 0.05, batch_size: 128}

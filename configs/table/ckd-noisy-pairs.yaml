@@ -10,7 +10,7 @@ data:
 settings:
   data:
     name: cifar10b-faulty
-    class_path: cfvision.data.faulty_pairs.FaultyCifar10B
+    class_path: cfvision.data.FaultyCifar10B
     target: upper_half
     group: contrast
   image_size: 32

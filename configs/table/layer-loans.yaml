@@ -12,7 +12,7 @@ settings:
   data.resplit: true
   data.include: [Term, RealEstate, Recession]
   backbone.widths: [2]
-  loss: {class_path: cfvision.methods.class_weights.ClassWeighted}
+  loss: {class_path: cfvision.methods.ClassWeighted}
   batch_size: 4096  # The whole split, in training and at inference.
   optimizer: {name: adam, lr: 0.01, weight_decay: 0}
   rules.layer: {eps: 0.01, separate: true}

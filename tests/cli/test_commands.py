@@ -56,9 +56,7 @@ def test_the_bare_command_lists_the_others(capsys):
 
 def test_a_users_data_file_may_use_dotted_names_and_must_name_a_class(command, tmp_path):
     path = tmp_path / "mine.yaml"
-    path.write_text(
-        "data: {class_path: cfvision.data.portraits.Portraits, target: smiling, group: sex}\ndata.samples: 30"
-    )
+    path.write_text("data: {class_path: cfvision.data.Portraits, target: smiling, group: sex}\ndata.samples: 30")
     assert sum(cell["n"] for cell in command.json("data", path)["counts"]) == 30
     path.write_text("data: celeba")
     for words in ["data", path], ["train", "--data", path, "--out", tmp_path / "run"]:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.errors import UserError
 
 # Blond_Hair, Male, Young and the split of 000001.jpg onwards.

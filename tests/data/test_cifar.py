@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data.cifar import CLASSES
+from cfvision.data.datasets.cifar import CLASSES
 from cfvision.data.inject import Corruption
 from cfvision.errors import UserError
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from cfvision import audit
-from cfvision.data.decision_maker import DecisionMaker
+from cfvision.data.decisions.decision_maker import DecisionMaker
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.errors import UserError

@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 from rich.progress import Progress
 
-from cfvision.data.pair_folder import PairFolder
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.editing import meter, preview
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.job import edit_pairs
 from cfvision.editing.plan import make_plan
-from cfvision.editing.store import Store
+from cfvision.editing.store import PairWriter
 from cfvision.errors import UserError
 
 
@@ -126,7 +126,7 @@ def test_a_full_disk_stops_the_job_early(job, negative, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(Store, "add", full)
+    monkeypatch.setattr(PairWriter, "add", full)
     with pytest.raises(OSError, match="No space"):
         job()
     assert len(negative.calls) == 2

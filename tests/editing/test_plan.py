@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cfvision.config.presets import preset_names
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.editing.plan import changed_attribute, file_name, make_plan
 from cfvision.editing.recipe import load_recipe
 from cfvision.errors import UserError
-from cfvision.presets import preset_names
 
 TO_MAN, TO_WOMAN = "turn the woman into a man", "turn the man into a woman"
 

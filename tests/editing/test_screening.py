@@ -7,12 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
-from cfvision.data.pair_folder import PairFolder
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.editing import screening
 from cfvision.editing.compute import Compute
 from cfvision.editing.job import edit_pairs
-from cfvision.editing.screening import Classifier, Encoder, screen
+from cfvision.editing.screening import Encoder, Judge, screen
 from cfvision.errors import UserError
 
 
@@ -60,10 +60,8 @@ def test_scores_and_verdicts_by_hand(folder, manifest):
     embeddings = [[3, 4]] + [[2, 0]] * 3 + [[-1, 0]] + [[2, 0]] * 7
     screen(
         folder,
-        Classifier("a", "sex", ["female", "male"], scorer(folder, two_classes(male))),
-        Classifier(
-            "t", "smiling", ["no", "yes"], scorer(folder, two_classes(smiles_after), two_classes(smiles_before))
-        ),
+        Judge("a", "sex", ["female", "male"], scorer(folder, two_classes(male))),
+        Judge("t", "smiling", ["no", "yes"], scorer(folder, two_classes(smiles_after), two_classes(smiles_before))),
         Encoder("e", scorer(folder, embeddings, [[1, 0]] * 12)),
     )
     table = pd.read_csv(folder.path / "screening.csv")
@@ -80,7 +78,7 @@ def test_scores_and_verdicts_by_hand(folder, manifest):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_target_model_has_no_say_over_evaluation_pairs(folder, seed):
     before, after = np.random.default_rng(seed).random((2, 12))
-    model = Classifier("t", "smiling", ["no", "yes"], scorer(folder, two_classes(after), two_classes(before)))
+    model = Judge("t", "smiling", ["no", "yes"], scorer(folder, two_classes(after), two_classes(before)))
     table = screen(folder, target=model)
     assert table[table["split"] == "test"][["passed", "priority"]].values.tolist() == [["true", 1]] * 4
     assert table[table["split"] == "train"]["priority"].nunique() == 8
@@ -88,9 +86,9 @@ def test_a_target_model_has_no_say_over_evaluation_pairs(folder, seed):
 
 def test_models_that_do_not_fit_are_refused(folder):
     with pytest.raises(UserError, match="Train a run with --target sex"):
-        screen(folder, attribute=Classifier("run", "smiling", ["no", "yes"], None))
+        screen(folder, attribute=Judge("run", "smiling", ["no", "yes"], None))
     with pytest.raises(UserError, match="knows the classes 0, 1"):
-        screen(folder, target=Classifier("run", "smiling", ["0", "1"], None))
+        screen(folder, target=Judge("run", "smiling", ["0", "1"], None))
     with pytest.raises(UserError, match="needs a model"):
         screen(folder)
     assert not (folder.path / "screening.csv").exists()

@@ -17,13 +17,13 @@ from PIL import Image
 from scipy import stats
 
 from cfvision.cli import main
-from cfvision.csvio import read_table
+from cfvision.config.settings import build
 from cfvision.errors import UserError
 from cfvision.experiments import figures
 from cfvision.experiments.cells import main_table
 from cfvision.experiments.published import read_published
 from cfvision.experiments.results import Results
-from cfvision.settings import build
+from cfvision.utils.csvio import read_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph .* missing from font")
 ODD = r"=[a]_b & 5% <i>#{x}</i> | $\input ~^ α É 漢"

@@ -24,10 +24,10 @@ from cfvision.experiments.launch.supervisor import take_slots
 from cfvision.experiments.launch.worker import perform
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
-from cfvision.files import write_text
-from cfvision.terminal import log
-from cfvision.training import reviews
 from cfvision.training import run as training
+from cfvision.training.evaluation import reviews
+from cfvision.utils.files import write_text
+from cfvision.utils.terminal import log
 
 CUSTOM = {"data.target": "smiling", "data.group": "sex", "backbone": "small-cnn", "batch_size": 4, "epochs": 1}
 
@@ -311,7 +311,7 @@ def test_fetch_asks_for_the_teachers_weights_too(write_table, command, monkeypat
 
 
 def test_faulty_pairs_are_in_training_only_and_of_both_kinds(tmp_path):
-    from cfvision.data.cifar import CLASSES
+    from cfvision.data.datasets.cifar import CLASSES
 
     for number, name in enumerate(CLASSES):
         for split, count in ("train", 5), ("test", 1):
@@ -322,7 +322,7 @@ def test_faulty_pairs_are_in_training_only_and_of_both_kinds(tmp_path):
                 Image.fromarray(pixels).save(tmp_path / split / name / f"{index}.png")
     plain = data_preset("cifar10b") | {"download": False}
     exact = load_manifest(plain, tmp_path)
-    faulty = load_manifest(plain | {"class_path": "cfvision.data.faulty_pairs.FaultyCifar10B", "faulty": 0.5}, tmp_path)
+    faulty = load_manifest(plain | {"class_path": "cfvision.data.FaultyCifar10B", "faulty": 0.5}, tmp_path)
     sources = faulty.inputs, exact.twins["cf"].edited, faulty.twins["cf"].edited
     original, right, found = (source.reader(4)(np.arange(60)).reshape(60, -1) for source in sources)
     wrong = (found != right).any(axis=1)

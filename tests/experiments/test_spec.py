@@ -1,11 +1,11 @@
 import pytest
 
+from cfvision.config.presets import preset_names
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import load_cluster
 from cfvision.experiments.plan import configure
 from cfvision.experiments.published import read_published
 from cfvision.experiments.spec import load_table, narrow, overridden, row_selection, trials
-from cfvision.presets import preset_names
 from cfvision.training.resolve import teacher_config
 
 CKD_TABLES = "ckd-main", "ckd-teachers", "ckd-alpha", "ckd-noisy-pairs"

@@ -5,7 +5,8 @@ import torch
 
 from cfvision.data.batch import Batch
 from cfvision.data.manifest import Schema
-from cfvision.methods.alignment import SCALE_RATE, AlignedPairing, GroupPrior
+from cfvision.methods import AlignedPairing, GroupPrior
+from cfvision.methods.terms.align import SCALE_RATE
 from cfvision.models.task import Outputs, Task
 
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods.covariance import Covariance
-from cfvision.methods.mmd import FairFeatureDistillation
-from cfvision.methods.q_mean import QMean
-from cfvision.methods.retraining import FeatureReweighting, sparse_logistic
-from cfvision.methods.sensei import SenSeI
-from cfvision.methods.weighting import GroupDRO, LabelBiasCorrection, Reweighted
+from cfvision.methods import GroupDRO, LabelBiasCorrection, Reweighted
+from cfvision.methods.losses.q_mean import QMean
+from cfvision.methods.rules.dfr import FeatureReweighting, sparse_logistic
+from cfvision.methods.terms.cov import Covariance
+from cfvision.methods.terms.mfd import FairFeatureDistillation
+from cfvision.methods.terms.sensei import SenSeI
 from cfvision.models.task import Outputs
 
 

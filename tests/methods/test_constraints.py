@@ -8,7 +8,7 @@ from cfvision.audit import audit
 from cfvision.errors import UserError
 from cfvision.methods.constraints import DisparateImpact, Gap, SoftCD
 from cfvision.methods.parts import SAMPLING_WEIGHT
-from cfvision.methods.regulariser import GroupRegulariser
+from cfvision.methods.terms.fairret import GroupRegulariser
 from cfvision.models.task import Outputs
 
 GROUP, TARGET = [0, 0, 0, 1, 1], [0, 1, 1, 0, 1]

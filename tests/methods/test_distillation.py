@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from cfvision.data.batch import Batch
-from cfvision.methods.distillation import CounterfactualDistillation, HintonDistillation
-from cfvision.methods.pairing import CounterfactualPairing
+from cfvision.methods import CounterfactualDistillation, HintonDistillation
+from cfvision.methods.terms.cp import CounterfactualPairing
 from cfvision.models.task import Outputs
 
 

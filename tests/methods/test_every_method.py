@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from cfvision.cli import main
-from cfvision.presets import preset_names
+from cfvision.config.presets import preset_names
 from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve
 from cfvision.training.trained import load_weights

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.presets import preset_names
+from cfvision.config.presets import preset_names
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 SMALL = "--data.samples 120 --image-size 16 --backbone.widths [4] --epochs 1 --batch-size 24"

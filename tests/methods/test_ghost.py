@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from cfvision.methods import ghost
-from cfvision.methods.ghost_subproblem import Linearisation, direction, relaxation
+from cfvision.methods.solvers import ghost
+from cfvision.methods.solvers.ghost_subproblem import Linearisation, direction, relaxation
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:cvxpy")
 

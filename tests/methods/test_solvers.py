@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-from cfvision.methods.augmented import SmoothedLagrangian
-from cfvision.training.batch_norm import SharedStatistics
+from cfvision.methods.solvers.alm import SmoothedLagrangian
 from cfvision.training.inputs import run_manifest
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
+from cfvision.training.step.batch_norm import SharedStatistics
 from cfvision.training.trained import TrainedModel, load_weights
 
 BOUND = 0.2

@@ -2,6 +2,7 @@ import pytest
 import timm
 import torch
 
+from cfvision.config.presets import preset_names
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
 from cfvision.models.backbones import CifarResNet
@@ -9,7 +10,6 @@ from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Linear
 from cfvision.models.task import Task
 from cfvision.models.timm_backbone import Timm
-from cfvision.presets import preset_names
 from cfvision.training.resolve import resolve
 
 

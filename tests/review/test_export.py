@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.data.pair_folder import PairFolder
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.errors import UserError
-from cfvision.files import file_hash
+from cfvision.utils.files import file_hash
 
 
 def test_the_export_holds_kept_pairs_and_names_nobody(folder, load, command, status, tmp_path):

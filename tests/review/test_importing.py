@@ -5,8 +5,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from cfvision.data.pair_folder import PairFolder
-from cfvision.files import file_hash
+from cfvision.data.pairs.folder import PairFolder
+from cfvision.utils.files import file_hash
 
 HEADER = "id,reviewer,verdict\n"
 FORMS = {

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from cfvision.data.pair_folder import PairFolder
-from cfvision.presets import shipped
+from cfvision.config.presets import shipped
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.review.questionnaire import load_questionnaire
 
 PAPER = (shipped("annotation") / "questionnaires" / "sex.yaml").read_text(encoding="utf-8")

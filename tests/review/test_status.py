@@ -8,7 +8,7 @@ from PIL import Image
 from scipy.stats import binomtest
 from statsmodels.stats.inter_rater import fleiss_kappa
 
-from cfvision.data.pair_folder import PairFolder
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.errors import UserError
 
 

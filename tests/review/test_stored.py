@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.data.pair_folder import PairFolder
-from cfvision.data.pairs import attach_pairs
+from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.editing import job
 from cfvision.editing.weights import Weights
 

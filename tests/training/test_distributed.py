@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods.pairing import CounterfactualPairing
+from cfvision.methods.terms.cp import CounterfactualPairing
 from cfvision.training.config import MachineConfig
 from cfvision.training.crew import crew
 from cfvision.training.fit import Keeper
@@ -37,7 +37,7 @@ CASES = {
     "fairness layer": {"method": "fairness-layer"},
     "constrained solver": {"method": "ssl-alm", "bound.parity": 0.001},
     "activation inside the normalisation layer": {
-        "backbone": {"class_path": "cfvision.models.timm_backbone.Timm", "model": "test_byobnet", "pretrained": False},
+        "backbone": {"class_path": "cfvision.models.Timm", "model": "test_byobnet", "pretrained": False},
         "image_size": 32,
         "epochs": 1,
         "optimizer.lr": 0.002,

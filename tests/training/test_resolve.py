@@ -1,9 +1,9 @@
 import pytest
 import yaml
 
+from cfvision.config.presets import preset_names, preset_path, read_yaml
+from cfvision.config.settings import parse_overrides
 from cfvision.errors import UserError
-from cfvision.presets import preset_names, preset_path, read_yaml
-from cfvision.settings import parse_overrides
 from cfvision.training.resolve import make_way, resolve, teacher_config
 
 

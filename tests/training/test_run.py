@@ -13,7 +13,8 @@ from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.errors import UserError
 from cfvision.methods.losses import MeanLoss
-from cfvision.training import run, teacher
+from cfvision.training import run
+from cfvision.training.step import teacher
 from cfvision.training.trained import TrainedModel
 
 

@@ -7,11 +7,11 @@ from torch import nn
 
 from cfvision.data.augment import model_inputs
 from cfvision.data.batch import BatchMaker
-from cfvision.training.folding import folded
 from cfvision.training.inputs import open_readers, run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
-from cfvision.training.teacher import Teacher
+from cfvision.training.step.folding import folded
+from cfvision.training.step.teacher import Teacher
 
 
 def classifier(settings):

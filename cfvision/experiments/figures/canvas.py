@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from cfvision.audit.plots import STYLE
 from cfvision.experiments.results import Results
-from cfvision.files import atomic
+from cfvision.utils.files import atomic
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's.
 MARKERS = "os^DvPX<"

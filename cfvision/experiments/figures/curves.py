@@ -6,10 +6,10 @@ from typing import Literal
 import pandas as pd
 from matplotlib.axes import Axes
 
-from cfvision.csvio import read_numbers, read_table
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.figures.canvas import COLOURS, MARKERS, panels
 from cfvision.experiments.results import Results
+from cfvision.utils.csvio import read_numbers, read_table
 
 SPLITS = {"train": "training", "val": "validation"}
 ACROSS = {"seconds": "Seconds, with evaluation", "epoch": "Epoch"}

@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 from scipy.special import logit
 
-from cfvision.csvio import read_numbers, read_table
 from cfvision.errors import UserError
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.figures.canvas import COLOURS, panels
 from cfvision.experiments.results import Results
 from cfvision.training.folder import RunFolder
+from cfvision.utils.csvio import read_numbers, read_table
 
 
 class PooledGap(TableFigure):

@@ -7,13 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from cfvision.config.presets import flatten
+from cfvision.config.settings import merge
 from cfvision.errors import UserError, some
 from cfvision.experiments.cells import heading, scale
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.figures.canvas import COLOURS, MARKERS, panels
 from cfvision.experiments.results import Results
-from cfvision.presets import flatten
-from cfvision.settings import merge
 
 CONSTANT: dict[str, Any] = {"linestyle": "", "marker": "x", "markersize": 12, "color": "black"}
 

@@ -2,9 +2,9 @@
 
 from urllib.parse import quote
 
-from cfvision import markdown
 from cfvision.experiments.cells import TextTable
 from cfvision.experiments.formats import Report
+from cfvision.utils import markdown
 
 
 def markdown_table(report: Report) -> str:

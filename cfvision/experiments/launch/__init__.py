@@ -11,8 +11,8 @@ from cfvision.experiments.launch import local, slurm
 from cfvision.experiments.launch.cluster import Cluster, Slurm
 from cfvision.experiments.launch.ledger import ACTIVE, Ledger, State
 from cfvision.experiments.launch.queue import QueueUnavailable
-from cfvision.experiments.launch.task import Task
-from cfvision.terminal import log
+from cfvision.experiments.launch.task import WorkItem
+from cfvision.utils.terminal import log
 
 if TYPE_CHECKING:
     from cfvision.experiments.manifests import Manifests
@@ -21,7 +21,7 @@ LONGEST_PAUSE = 30
 
 
 def launch(
-    tasks: Sequence[Task], ledger: Ledger, out: Path, cluster: Cluster | None, manifests: "Manifests | None" = None
+    tasks: Sequence[WorkItem], ledger: Ledger, out: Path, cluster: Cluster | None, manifests: "Manifests | None" = None
 ) -> None:
     """Start the tasks that are neither done nor under way. Without a cluster they run here, before this returns.
 
@@ -55,7 +55,7 @@ def launch(
 
 
 def watch(
-    tasks: Sequence[Task], ledger: Ledger, out: Path, cluster: Cluster | None, detach: bool
+    tasks: Sequence[WorkItem], ledger: Ledger, out: Path, cluster: Cluster | None, detach: bool
 ) -> dict[str, State] | None:
     """Wait until none of the tasks is queued or running, and return their states; with `detach`, leave them be."""
     if cluster and not all(task.done for task in tasks):
@@ -95,7 +95,7 @@ def require_done(states: dict[str, State], out: Path) -> None:
         )
 
 
-def _unclaimed(tasks: Sequence[Task], states: dict[str, State]) -> list[Task]:
+def _unclaimed(tasks: Sequence[WorkItem], states: dict[str, State]) -> list[WorkItem]:
     """The work to start, and the report if there is new work, or work under way with no report behind it."""
     work, reports = ([task for task in tasks if (task.kind == "report") == wanted] for wanted in (False, True))
     new = [task for task in work if states[task.name].word not in ("done", *ACTIVE)]

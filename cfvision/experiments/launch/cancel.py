@@ -10,7 +10,7 @@ from pathlib import Path
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.ledger import FORMAT, Ledger, Submission
 from cfvision.experiments.launch.queue import cancel_jobs, queued
-from cfvision.files import read_versioned
+from cfvision.utils.files import read_versioned
 
 PATIENCE_SECONDS = 180
 

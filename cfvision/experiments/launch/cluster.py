@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, field_validator
 
+from cfvision.config.presets import Settings, preset_path, read_yaml
+from cfvision.config.settings import STRICT, validate
 from cfvision.errors import choose
-from cfvision.presets import Settings, preset_path, read_yaml
-from cfvision.settings import STRICT, validate
 
 Options = dict[str, bool | str]
 Shards = Annotated[int, Field(ge=1, le=10_000)]

@@ -18,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from cfvision.errors import UserError
 from cfvision.experiments.launch.queue import queued
-from cfvision.experiments.launch.task import Task
-from cfvision.files import read_versioned, write_json, write_text
+from cfvision.experiments.launch.task import WorkItem
+from cfvision.utils.files import read_versioned, write_json, write_text
 
 FORMAT = 1
 ROSTER = "jobs.json"
@@ -68,10 +68,10 @@ class Submission:
         """Unique, and so the job name in SLURM."""
         return f"cfvision-{self.path.name}"
 
-    def work(self) -> tuple[list[list[Task]], dict[str, Any]]:
+    def work(self) -> tuple[list[list[WorkItem]], dict[str, Any]]:
         """The tasks of each job, and the launcher's settings."""
         work = read_versioned(self.path / "work.json", FORMAT)
-        return [[Task(**task) for task in job] for job in work["jobs"]], work["settings"]
+        return [[WorkItem(**task) for task in job] for job in work["jobs"]], work["settings"]
 
     def life(self) -> FileLock:
         """The lock that a local submission's process holds. A moment's wait tells it from another process's look."""
@@ -92,7 +92,7 @@ class Ledger:
 
     path: Path
 
-    def enrol(self, out: Path, tasks: Sequence[Task]) -> None:
+    def enrol(self, out: Path, tasks: Sequence[WorkItem]) -> None:
         """Leave in a command's folder all that `status` needs, by paths that survive a move of the folder."""
         base = out.absolute()
 
@@ -103,12 +103,12 @@ class Ledger:
         write_text(out / ROSTER, json.dumps({"format": FORMAT, "ledger": within(self.path), "tasks": rows}))
 
     @classmethod
-    def of(cls, out: Path) -> tuple["Ledger", list[Task]]:
+    def of(cls, out: Path) -> tuple["Ledger", list[WorkItem]]:
         """The ledger and the tasks of the last command that wrote to this folder."""
         if not (out / ROSTER).exists():
             raise UserError(f"{out} has no {ROSTER}. Give the --out of `cfvision reproduce` or `edit --cluster`.")
         roster = read_versioned(out / ROSTER, FORMAT)
-        tasks = [Task(name, kind, label, str(out / folder)) for name, kind, label, folder in roster["tasks"]]
+        tasks = [WorkItem(name, kind, label, str(out / folder)) for name, kind, label, folder in roster["tasks"]]
         return cls(out / roster["ledger"]), tasks
 
     def submitting(self) -> FileLock:
@@ -116,7 +116,7 @@ class Ledger:
         self.path.mkdir(parents=True, exist_ok=True)
         return FileLock(self.path / "submit.lock")
 
-    def add(self, launcher: str, out: Path, jobs: Sequence[Sequence[Task]], **settings: Any) -> Submission:
+    def add(self, launcher: str, out: Path, jobs: Sequence[Sequence[WorkItem]], **settings: Any) -> Submission:
         """Write down a submission that is about to start. Folder names sort by age, whatever the nodes' clocks say."""
         number = 1 + max((int(path.name.partition("-")[0]) for path in self._folders()), default=0)
         path = self.path / "submissions" / f"{number:06}-{uuid.uuid4().hex[:8]}"
@@ -140,7 +140,7 @@ class Ledger:
         attempt = {"format": FORMAT, "submission": submission.name, "state": word, "detail": detail}
         write_json(self.path / f"{name}.json", attempt)
 
-    def states(self, tasks: Sequence[Task]) -> dict[str, State]:
+    def states(self, tasks: Sequence[WorkItem]) -> dict[str, State]:
         """Where each task stands. Results are looked for last, or one that has just ended would seem stopped."""
         attempts = self.attempts({task.name for task in tasks if not task.done})
         lost = State("stopped", "Its result has been removed.")

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.cores import count_cores
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import Local
 from cfvision.experiments.launch.ledger import Ledger, Submission
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.launch.worker import perform
-from cfvision.terminal import log
+from cfvision.utils.cores import count_cores
+from cfvision.utils.terminal import log
 
 if TYPE_CHECKING:
     from cfvision.experiments.manifests import Manifests
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 PAUSE = 2
 
 
-def run_here(tasks: Sequence[Task], ledger: Ledger, submission: Submission, manifests: "Manifests | None") -> None:
+def run_here(tasks: Sequence[WorkItem], ledger: Ledger, submission: Submission, manifests: "Manifests | None") -> None:
     """Do the tasks in order. One whose teacher another command is training waits for it."""
     from cfvision.training.config import MachineConfig
     from cfvision.training.crew import crew
@@ -54,7 +54,7 @@ def find_slots(cluster: Local) -> tuple[list[str], int]:
     return slots, cluster.cores or max(1, count_cores() // len(slots))
 
 
-def submit(tasks: Sequence[Task], ledger: Ledger, out: Path, cluster: Local) -> None:
+def submit(tasks: Sequence[WorkItem], ledger: Ledger, out: Path, cluster: Local) -> None:
     """Hand the tasks to a supervisor in a session of its own, which no closing terminal reaches."""
     slots, threads = find_slots(cluster)
     for task in tasks:

@@ -12,9 +12,9 @@ from typing import Any
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.cluster import Slurm
 from cfvision.experiments.launch.ledger import ACTIVE, Ledger, State, Submission
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.launch.worker import log_to_stderr, perform
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 MAX_DEPENDENCIES = 50
 GPU_OPTIONS = {"gres", "gpus", "gpus_per_node"}
@@ -62,7 +62,7 @@ class ArrayJob:
         return DelayedSubmission(self)
 
 
-def submit(tasks: Sequence[Task], states: dict[str, State], ledger: Ledger, out: Path, cluster: Slurm) -> None:
+def submit(tasks: Sequence[WorkItem], states: dict[str, State], ledger: Ledger, out: Path, cluster: Slurm) -> None:
     """Queue the tasks. An array starts once the jobs that it needs have ended, however they ended."""
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError
@@ -93,14 +93,14 @@ def submit(tasks: Sequence[Task], states: dict[str, State], ledger: Ledger, out:
     log.info(f"Submitted {count:,} SLURM jobs.")
 
 
-def arrays(tasks: Sequence[Task], needed: set[str], cluster: Slurm) -> Iterator[list[list[Task]]]:
+def arrays(tasks: Sequence[WorkItem], needed: set[str], cluster: Slurm) -> Iterator[list[list[WorkItem]]]:
     """Split tasks into arrays of jobs, each after those that it needs.
 
     An array's tasks take the same resources and belong to one stage of one data set, so that no data set waits for
     another. Within a stage, teachers go first.
     """
     depths: dict[str, int] = {}
-    groups: dict[tuple[Any, ...], list[Task]] = {}
+    groups: dict[tuple[Any, ...], list[WorkItem]] = {}
     for task in tasks:
         depths[task.name] = 1 + max((depths.get(name, 0) for name in task.needs), default=0)
         data = task.settings["config"]["data"]["name"] if task.kind == "run" else task.folder
@@ -112,7 +112,7 @@ def arrays(tasks: Sequence[Task], needed: set[str], cluster: Slurm) -> Iterator[
         yield from _pieces(_pieces(group, packed), cluster.array_size)
 
 
-def parameters(task: Task, after: set[str], cluster: Slurm) -> dict[str, Any]:
+def parameters(task: WorkItem, after: set[str], cluster: Slurm) -> dict[str, Any]:
     """submitit's parameters for an array of tasks like this one, which follows these jobs."""
     options = cluster.options | {"run": {}, "edit": cluster.edit_options, "report": cluster.report_options}[task.kind]
     if cluster.gpu and not options.keys() & GPU_OPTIONS:

@@ -15,9 +15,9 @@ from typing import Any
 from cfvision.experiments.launch.ledger import FORMAT, Ledger, Submission
 from cfvision.experiments.launch.local import PAUSE
 from cfvision.experiments.launch.queue import QueueUnavailable
-from cfvision.experiments.launch.task import Task
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.launch.worker import log_to_stderr, perform
-from cfvision.files import write_json
+from cfvision.utils.files import write_json
 
 SLOW_IMPORTS = {"edit": "cfvision.editing.pix2pix", "run": "cfvision.training.run", "report": "matplotlib.figure"}
 
@@ -32,7 +32,7 @@ def supervise(ledger: Ledger, submission: Submission) -> None:
     if "" in free:  # Forks share these imports. With GPUs, each must choose its own before any library looks for them.
         for kind in {task.kind for task in pending}:
             import_module(SLOW_IMPORTS[kind])
-    running: dict[int, tuple[Any, Task, Counter[str]]] = {}
+    running: dict[int, tuple[Any, WorkItem, Counter[str]]] = {}
     while pending or running:
         with suppress(QueueUnavailable):
             elsewhere = ledger.under_way(elsewhere)
@@ -67,7 +67,7 @@ def take_slots(free: Counter[str], devices: int, total: int) -> Counter[str]:
     return Counter(gpu for gpu, _ in free.most_common(devices)) if len(free) >= devices else Counter()
 
 
-def _work(task: Task, ledger: Ledger, submission: Submission, gpus: list[str], threads: int) -> None:
+def _work(task: WorkItem, ledger: Ledger, submission: Submission, gpus: list[str], threads: int) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     import torch
 

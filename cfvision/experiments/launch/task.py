@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from cfvision.data.pair_folder import JOURNAL, TABLE
-from cfvision.presets import Settings
+from cfvision.config.presets import Settings
+from cfvision.data.pairs.folder import JOURNAL, TABLE
 from cfvision.training.folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Task:
+class WorkItem:
     """A shard of edits, a run, or a table's report.
 
     Attributes:

@@ -9,19 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.data.pair_folder import TABLE
+from cfvision.config.settings import validate
+from cfvision.data.pairs.folder import TABLE
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.ledger import Ledger, Submission
-from cfvision.experiments.launch.task import Task
-from cfvision.settings import validate
-from cfvision.terminal import log
+from cfvision.experiments.launch.task import WorkItem
 from cfvision.training.folder import RunFolder
+from cfvision.utils.terminal import log
 
 if TYPE_CHECKING:
     from cfvision.experiments.manifests import Manifests
 
 
-def perform(task: Task, ledger: Ledger, submission: Submission, manifests: "Manifests | None" = None) -> bool:
+def perform(task: WorkItem, ledger: Ledger, submission: Submission, manifests: "Manifests | None" = None) -> bool:
     """Do a task, keep its log, record how it ended, and say whether it succeeded. No error of its own escapes."""
     try:
         with _logging(ledger.log(task.name), f"{task.label}, in {submission.name}"):
@@ -65,10 +65,10 @@ def _logging(path: Path, title: str) -> Iterator[None]:
             log.removeHandler(handler)
 
 
-def _run(task: Task, manifests: "Manifests | None") -> None:
+def _run(task: WorkItem, manifests: "Manifests | None") -> None:
     from cfvision.experiments.manifests import Manifests
     from cfvision.training.config import RunConfig
-    from cfvision.training.reviews import review_states
+    from cfvision.training.evaluation.reviews import review_states
     from cfvision.training.run import train
 
     config = validate(RunConfig, task.settings["config"])
@@ -86,7 +86,7 @@ def _run(task: Task, manifests: "Manifests | None") -> None:
     train(config, Path(task.folder), manifest, teacher)
 
 
-def _edit(task: Task) -> None:
+def _edit(task: WorkItem) -> None:
     from cfvision.data.loading import load_manifest
     from cfvision.editing.compute import Compute, Shard
     from cfvision.editing.job import edit_pairs

@@ -4,13 +4,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from cfvision.config.ranges import Share
 from cfvision.data.batch import Batch
 from cfvision.methods.cells import cell_members, masked_means
 from cfvision.methods.deferral.heads import gate_of, within_budget
 from cfvision.methods.deferral.losses import decision_maker
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import Share
 
 
 def recall_gaps(recalls: Tensor, present: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cfvision.config.ranges import BelowOne
 from cfvision.errors import UserError
 from cfvision.models.heads import Linear
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import BelowOne
 
 GATE = "gate"
 

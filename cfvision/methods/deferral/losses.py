@@ -6,14 +6,14 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from cfvision.config.ranges import Share
 from cfvision.data.batch import Batch
-from cfvision.data.decision_maker import DECISION, HOW_TO_NAME, PROBABILITIES
+from cfvision.data.decisions.decision_maker import DECISION, HOW_TO_NAME, PROBABILITIES
 from cfvision.errors import UserError
 from cfvision.methods.deferral.heads import gate_of, within_budget
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import Problem, Term
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import Share
 
 SMALLEST_PROBABILITY = 0.01
 DEFER_COST, REJECT_COST = 0.02, 0.6

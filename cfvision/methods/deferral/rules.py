@@ -10,8 +10,9 @@ from pydantic import NonNegativeFloat
 from scipy.special import bdtr
 from torch import Tensor
 
+from cfvision.config.ranges import OpenShare, Share
 from cfvision.data.batch import Batch
-from cfvision.data.decision_maker import DECISION, RELIABLE
+from cfvision.data.decisions.decision_maker import DECISION, RELIABLE
 from cfvision.errors import UserError
 from cfvision.methods.cells import cell_members
 from cfvision.methods.deferral.heads import gate_of
@@ -20,8 +21,7 @@ from cfvision.methods.deferral.search import NEVER, ROUNDING, Cell, search
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import Rule
 from cfvision.models.task import Outputs, Task
-from cfvision.ranges import OpenShare, Share
-from cfvision.terminal import log
+from cfvision.utils.terminal import log
 
 
 def allowance(count: int, budget: float | None, confidence: float) -> int:
@@ -88,7 +88,7 @@ class OpenGate(Deferring):
         return gate_of(outputs) - self.threshold
 
 
-class Thresholds(Deferring):
+class DeferralThresholds(Deferring):
     """Defers where t₀ < p_M < t₁, with t₀ ≤ ½ ≤ t₁ for each group: the post-hoc rule of Madras et al. (2018).
 
     The thresholds minimise mean[(1 − s) ℓ(y, p_M) + s ℓ(y, p_D) + γs] + α·R over the validation samples that have

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cfvision.data.datasets.tabular.synthetic import VARIANTS
 from cfvision.data.loading import data_preset, data_root, load_manifest
-from cfvision.data.tabular.synthetic import VARIANTS
 from cfvision.experiments.spec import load_table
 
 

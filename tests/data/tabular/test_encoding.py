@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data.tabular.cells import categories, numbers
-from cfvision.data.tabular.conditions import Condition
-from cfvision.data.tabular.encoding import encode, fit_categories, fit_numbers, surprises
-from cfvision.data.tabular.leaks import reveals
+from cfvision.data.datasets.tabular.cells import categories, numbers
+from cfvision.data.datasets.tabular.conditions import Condition
+from cfvision.data.datasets.tabular.encoding import encode, fit_categories, fit_numbers, surprises
+from cfvision.data.datasets.tabular.leaks import reveals
 from cfvision.errors import UserError
 
 

@@ -11,7 +11,7 @@ from cfvision.methods import Batch, Outputs, Task
 from cfvision.methods.deferral.fairness import SystemOdds, concrete
 from cfvision.methods.deferral.heads import ExtraClass, Gated
 from cfvision.methods.deferral.losses import ConsistentLoss, DeferralLoss, RejectionLoss
-from cfvision.methods.deferral.rules import OpenGate, Thresholds
+from cfvision.methods.deferral.rules import DeferralThresholds, OpenGate
 
 NAN = math.nan
 
@@ -146,7 +146,7 @@ def test_thresholds_keep_a_budget_on_new_cases_of_many_groups():
     torch.manual_seed(0)
     rates = []
     for _ in range(20):
-        chances, group, rule = torch.rand(20_400), torch.randint(14, (20_400,)), Thresholds(budget=0.2)
+        chances, group, rule = torch.rand(20_400), torch.randint(14, (20_400,)), DeferralThresholds(budget=0.2)
         target = chances[:400].bernoulli()
         batch = batch_of(target.long(), group[:400], binary(0.1 + 0.8 * target))
         ready(rule, groups=14).fit(Outputs(binary(chances[:400]).log()), batch)
@@ -159,7 +159,7 @@ def test_thresholds_weigh_the_gap_in_answers_and_not_in_probabilities():
     target, group = torch.tensor([1, 0, 1, 0]), torch.tensor([0, 0, 1, 1])
     outputs, batch = Outputs(binary([0.49, 0.1, 0.51, 0.1]).log()), batch_of(target, group, binary([0.7, 0.1] * 2))
     # Deferring the first case alone closes the gap in answers, and would widen that in probabilities.
-    rule = ready(Thresholds(cost=0.5, fairness=1))
+    rule = ready(DeferralThresholds(cost=0.5, fairness=1))
     rule.fit(outputs, batch)
     assert rule(outputs, group, {}).columns["deferred"].tolist() == [1, 0, 0, 0]
 
@@ -176,7 +176,7 @@ def threshold_problem(seed, size):
         return -np.log(own).mean() + 0.05 * deferred.mean() + weight * np.ptp(recalls, axis=0).mean()
 
     def marks(**settings):
-        rule, outputs = ready(Thresholds(cost=0.05, **settings)), Outputs(binary(ours).log())
+        rule, outputs = ready(DeferralThresholds(cost=0.05, **settings)), Outputs(binary(ours).log())
         rule.fit(outputs, batch_of(target, group, binary(theirs)))
         return rule(outputs, torch.as_tensor(group), {}).columns["deferred"].numpy() == 1
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods.correction import Correction
+from cfvision.methods.rules.correction import Correction
 
 
 def draw(classes, n=400, seed=0):

@@ -10,7 +10,7 @@ from scipy.stats import norm
 from sklearn.linear_model import LinearRegression
 
 from cfvision.errors import UserError
-from cfvision.methods.thresholds import Thresholds
+from cfvision.methods.rules.thresholds import Thresholds
 
 SHIFTS, SEPARATIONS = np.array([-1.0, 0.5, 1.0]), np.array([3.0, 1.5, 2.0])
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods.gap_penalty import GapPenalty
+from cfvision.methods.terms.gap_penalty import GapPenalty
 from cfvision.models.layer_heads import Projected, Squashed
 
 

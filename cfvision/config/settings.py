@@ -1,0 +1,157 @@
+"""Settings as nested plain data, and the objects built from them.
+
+A part is written as `{class_path: package.module.Class, argument: value, ...}`. Its typed constructor is the schema.
+"""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar, get_args, get_type_hints
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from cfvision.config.migrations import PUBLIC_NAMES
+from cfvision.config.presets import Settings
+from cfvision.errors import UserError, choose, some
+
+STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=())
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class SettingError(UserError):
+    """A setting's value is refused."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"Setting {self.path}: {self.problem}."
+
+
+def merge(*layers: Mapping[str, Any]) -> Settings:
+    """Overlay settings, the last winning. Dotted names nest, and a new `class_path` replaces the whole part."""
+    merged: Settings = {}
+    for layer in layers:
+        for dotted, setting in layer.items():
+            name, _, rest = str(dotted).partition(".")
+            value = {rest: setting} if rest else setting
+            if isinstance(value, Mapping):
+                old = merged.get(name)
+                classes = {part.get("class_path") for part in (old, value) if isinstance(part, Mapping)} - {None}
+                merged[name] = merge(old if isinstance(old, dict) and len(classes) < 2 else {}, value)
+            else:
+                merged[name] = deepcopy(value)
+    return merged
+
+
+def reference(value: object) -> str | None:
+    """The name in a value written as `${dotted.name}`."""
+    return value[2:-1] if isinstance(value, str) and value.startswith("${") and value.endswith("}") else None
+
+
+def follow_references(settings: Settings) -> Settings:
+    """Replace each value written as `${dotted.name}` by that setting's value."""
+
+    def follow(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: follow(inner) for name, inner in value.items()}
+        if (source := reference(value)) is None:
+            return value
+        found: Any = settings
+        for name in source.split("."):
+            if not isinstance(found, dict) or name not in found:
+                raise UserError(f"A setting refers to {source}, which this run does not have.")
+            found = found[name]
+        return deepcopy(found)
+
+    return dict(follow(settings))
+
+
+def parse_overrides(words: Sequence[str]) -> Settings:
+    """Read `--name.sub value`, `--name.sub=value` or `name.sub=value`. Values are YAML."""
+    layers, rest = [], list(words)
+    while rest:
+        word = rest.pop(0)
+        name, equals, text = word.removeprefix("--").partition("=")
+        if not equals:
+            if not word.startswith("--") or not rest:
+                raise UserError(f"Cannot read {word!r}. Give a setting as `--name value`, such as --optimizer.lr 0.01.")
+            text = rest.pop(0)
+        try:
+            layers.append({name.replace("-", "_"): yaml.safe_load(text)})
+        except yaml.YAMLError:
+            raise UserError(f"Cannot read the value {text!r} of {name}. Put text in quotes.") from None
+    return merge(*layers)
+
+
+def validate(model: type[Model], settings: Mapping[str, Any], where: str = "") -> Model:
+    """Check settings against a model, naming the first fault."""
+    prefix = f"{where}." if where else ""
+    try:
+        return model.model_validate(settings)
+    except ValidationError as error:
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        path = prefix + ".".join(str(key) for key in fault["loc"] if "[" not in str(key) and "-" not in str(key))
+        if fault["type"] == "extra_forbidden":
+            path = prefix + ".".join(str(key) for key in fault["loc"] if "[" not in str(key))
+            known = [prefix + name for name in _setting_names(model)]
+            within = [name for name in known if name.endswith(f".{path}")]
+            raise UserError(f"Write the setting {path} as {some(within) or choose(path, known, 'setting')}.") from None
+        found = "" if fault["type"] == "missing" else f" (found {fault['input']!r})"
+        raise SettingError(path, fault["msg"] + found) from None
+
+
+def _setting_names(model: type[BaseModel]) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield name
+        for kind in field.annotation, *get_args(field.annotation):
+            if inspect.isclass(kind) and issubclass(kind, BaseModel):
+                yield from (f"{name}.{inner}" for inner in _setting_names(kind))
+
+
+def complete(part: Mapping[str, Any], where: str) -> Settings:
+    """Check a part's settings and fill in its defaults, as plain data."""
+    return {"class_path": part.get("class_path")} | _arguments(part, where).model_dump(mode="json")
+
+
+def build(part: Mapping[str, Any], kind: Any, where: str) -> Any:
+    """Construct a part, which must be a subclass of `kind`."""
+    cls = part_class(part, where)
+    if not issubclass(cls, kind) or inspect.isabstract(cls):
+        raise UserError(f"Setting {where}: {part['class_path']} is not a complete {kind.__name__}.")
+    return cls(**dict(_arguments(part, where)))
+
+
+def part_class(part: Mapping[str, Any], where: str) -> type:
+    """Import the class that a part names."""
+    if "class_path" not in part:
+        raise UserError(f"There is no part {where} in this run. Choose a method that has it, or give its class_path.")
+    path = str(part["class_path"])
+    module, _, name = PUBLIC_NAMES.get(path, path).rpartition(".")
+    try:
+        found: type = getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Setting {where}: cannot import {part['class_path']} ({error}).") from None
+    if not inspect.isclass(found):
+        raise UserError(f"Setting {where}: {part['class_path']} is not a class.")
+    return found
+
+
+def _arguments(part: Mapping[str, Any], where: str) -> BaseModel:
+    given = {name: value for name, value in part.items() if name != "class_path"}
+    return validate(_schema(part_class(part, where)), given, where)
+
+
+@cache
+def _schema(cls: Any) -> type[BaseModel]:
+    hints = get_type_hints(cls.__init__, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(cls).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+    return create_model(cls.__name__, __config__=STRICT, **fields)

@@ -1,0 +1,73 @@
+"""Labeled Faces in the Wild (Huang et al., 2007), with the attributes of Kumar et al. (2009)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
+from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
+from cfvision.data.pairs.authors import lfw_edits
+from cfvision.data.sources import Files
+from cfvision.data.splits import fill_splits
+from cfvision.errors import UserError, some
+from cfvision.utils.terminal import log
+
+SIZE = 13_143
+FOLDERS = ("lfw-py", "lfw", "lfw_home", "lfw-dataset")
+ATTRIBUTES = ("lfw_attributes_binary.txt", "lfw_attributes.txt")
+ALIGNMENTS = {
+    "lfw_funneled": "funneled",
+    "lfw-funneled": "funneled",
+    "lfw-deepfunneled": "deep-funneled",
+    "lfw": "not funneled",
+}
+PEOPLE = {
+    "train": ("peopleDevTrain_new.txt", "peopleDevTrain.txt"),
+    "val": ("peopleDevValid_new.txt",),
+    "test": ("peopleDevTest.txt",),
+}
+WHERE = (
+    "LFW's own host is gone; scikit-learn's fetch_lfw_people downloads the images from a mirror. Put beside them "
+    "lfw_attributes.txt from Columbia's PubFig page, or the text files of github.com/sumin-yu/CKD."
+)
+
+
+@dataclass(kw_only=True)
+class LFW(DataSet):
+    """Seventy-three attributes as 0 or 1. No person appears in two splits."""
+
+    terms = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
+
+    def read(self, root: Path | None, run_seed: int) -> Samples:
+        folder = locate(
+            root, FOLDERS, lambda place: first_existing(place, *ATTRIBUTES), f"LFW ({' or '.join(ATTRIBUTES)})", WHERE
+        )
+        images = first_existing(folder, *ALIGNMENTS)
+        if images is None:
+            raise UserError(f"{folder} has no folder of images: none of {some(ALIGNMENTS)}. {WHERE}")
+        alignment = ALIGNMENTS[images.name]
+        images = first_existing(images, images.name) or images
+        table = read_attributes(first_existing(folder, *ATTRIBUTES) or folder)
+        notes = (f"LFW images are {alignment}", *subset_note(len(table), SIZE))
+        table.insert(1, "split", self._splits(folder, table["person"]))
+        if unlisted := table["split"].isna().sum():
+            log.info(f"{unlisted:,} LFW images show people in none of the split files, and are left out.")
+        table = table.dropna(subset="split")
+        files = Files([f"{images}/{image_path(sample)}" for sample in table["id"]])
+        return Samples(table, files, edits=lfw_edits(folder, table, files), notes=notes)
+
+    def _splits(self, folder: Path, person: pd.Series) -> pd.Series:
+        """Follow the split files that are present, and deal the remaining splits by identity."""
+        files = {name: path for name, names in PEOPLE.items() if (path := first_existing(folder, *names))}
+        people = {name: read_people(path) & set(person) for name, path in files.items()}
+        if "train" in files and files["train"].name == "peopleDevTrain.txt":  # It includes the validation people.
+            people["train"] -= people.get("val", set())
+        split = pd.Series(None if "train" in files else "train", index=person.index, dtype=object)
+        seen: set[str] = set()
+        for name, members in people.items():
+            if shared := members & seen:
+                raise UserError(f"The split files in {folder} list these people twice: {some(sorted(shared))}.")
+            seen |= members
+            split[person.isin(members)] = name
+        return fill_splits(split, person, self.seed)

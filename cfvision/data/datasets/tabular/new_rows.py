@@ -1,0 +1,71 @@
+"""New rows for a run that was trained on a table, encoded as its training rows were."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cfvision.config.settings import build
+from cfvision.data.datasets.tabular.encoding import Features, encode, surprises
+from cfvision.data.datasets.tabular.table import TabularDataSet
+from cfvision.data.manifest import Schema
+from cfvision.errors import UserError, fold, some
+from cfvision.utils.csvio import HEADER_SEARCH_ROWS, SEPARATORS, read_labels_text
+from cfvision.utils.terminal import log
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Rows of text, indexed by line, with the data set and schema of the run that they are for."""
+
+    table: pd.DataFrame
+    where: object
+    dataset: TabularDataSet
+    schema: Schema
+
+    @classmethod
+    def read(cls, rows: Path | pd.DataFrame, data: Mapping[str, Any], schema: Schema) -> "NewRows":
+        """Read a CSV or a data frame with the model's columns, in any order. Others are ignored."""
+        dataset: TabularDataSet = build(data, TabularDataSet, "data")
+        if isinstance(rows, pd.DataFrame):
+            text = rows.astype(object).where(rows.notna(), "").map(lambda cell: str(cell).strip()).astype(object)
+            table, where = text.rename(columns=str).set_axis(range(1, len(rows) + 1)), "The data frame"
+        else:
+            needed = _unrepeated(rows, dataset.anchors([code["name"] for code in schema.inputs]))
+            groups = [dataset.source(name) for name in schema.group_columns]
+            table, where = dataset.read_file(rows, needed, groups), str(rows)
+        if table.empty:
+            raise UserError(f"{where} has no rows.")
+        return cls(table, where, dataset, schema)
+
+    def features(self) -> Features:
+        """The model's inputs. Missing numbers and unknown categories are counted in a warning."""
+        table = self.dataset.derive(self.table, [code["name"] for code in self.schema.inputs], self.where)
+        for surprise in surprises(table, self.schema.inputs, self.where):
+            log.warning(f"{self.where}: {surprise}")
+        return encode(table, self.schema.inputs, self.where)
+
+    def groups(self) -> list[str]:
+        """Each row's group, by name."""
+        columns, names = self.schema.group_columns, self.schema.groups
+        cells = self.dataset.derive(self.table, columns, self.where)[columns]
+        find, groups = cache(self.schema.find_group), []
+        for line, *values in cells.itertuples(name=None):
+            if (group := find(tuple(values))) < 0:
+                raise UserError(
+                    f"{self.where}, line {line}: {', '.join(columns)} is {some(map(repr, values), len(values))}, "
+                    f"and this method needs one of the groups {some(names, 10)}."
+                )
+            groups.append(names[group])
+        return groups
+
+
+def _unrepeated(path: Path, names: list[str]) -> list[str]:
+    """The names that a file's header does not repeat. Of a repeated input the first is read, as in training."""
+    lines = read_labels_text(path).split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
+    rows = [[fold(cell.strip().strip('"')) for cell in re.split(f"[{SEPARATORS}]", line)] for line in lines]
+    return [name for name in names if all(row.count(fold(name)) < 2 for row in rows)]

@@ -1,0 +1,37 @@
+"""A user's own table."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cfvision.data.datasets.custom import find_csv
+from cfvision.data.datasets.tabular.reading import first_bytes
+from cfvision.data.datasets.tabular.table import Loaded, TabularDataSet, listed
+from cfvision.errors import fold
+
+BANK_MARKETING = {"duration", "pdays", "poutcome", "campaign"}
+GERMAN_CREDIT = (
+    "status,duration,history,purpose,amount,savings,employment,installment_rate,personal_status,debtors,residence,"
+    "property,age,other_plans,housing,credits,job,dependants,telephone,foreign,credit"
+)
+
+
+@dataclass(kw_only=True)
+class Csv(TabularDataSet):
+    """Any CSV. Every column is an input, but for the target, the group, keys and those that give the target away."""
+
+    def load(self, root: Path | None) -> Loaded:
+        labels = self.anchors([self.target, *self.group_columns])
+        path = find_csv(root, f"the columns {', '.join(labels)}")
+        return Loaded(self.read_file(path, labels), path)
+
+    def header(self, path: Path) -> list[str]:
+        """German Credit's `german.data` is known by its codes."""
+        german = re.match(rb"\W*A1[1-4]\W+\d+\W+A3[0-4]\W+A4", first_bytes(path))
+        return listed(self.columns or (GERMAN_CREDIT if german else None))
+
+    def usual(self, columns: Sequence[str]) -> Sequence[str]:
+        """All columns, by name. Bank Marketing's `duration` is left out: it is known only once a call's outcome is."""
+        bank = BANK_MARKETING.issubset(name.lower() for name in columns)
+        return sorted((name for name in columns if not (bank and name.lower() == "duration")), key=fold)

@@ -1,0 +1,1 @@
+"""The decision-maker to whom a model may defer."""

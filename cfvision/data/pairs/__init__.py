@@ -1,0 +1,1 @@
+"""Counterfactual pairs: the pair folder, and how its edits join a manifest."""

@@ -1,0 +1,169 @@
+"""Join the folders given as `--pairs` to a manifest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from cfvision.data.labels import label_key
+from cfvision.data.manifest import Manifest
+from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS, celeba_edits, lfw_edits
+from cfvision.data.pairs.edits import Edits, attach
+from cfvision.data.pairs.folder import INFO, REVIEW, SCREENING, TABLE, PairFolder
+from cfvision.data.sources import Files
+from cfvision.errors import UserError, some
+from cfvision.utils.csvio import read_table
+from cfvision.utils.terminal import log
+
+
+def attach_pairs(manifest: Manifest, folders: Sequence[Path], screened: bool = False) -> Manifest:
+    """Give the manifest the twins in these folders. They replace any twins of the same role that came with the data.
+
+    Args:
+        manifest: The samples.
+        folders: Pair folders, or folders in the layout of CelebA-CF or LFW-CF.
+        screened: Train only on the pairs that passed screening. Evaluation pairs are never screened.
+    """
+    found = [_open(manifest, folder, screened) for folder in folders]
+    for role in dict.fromkeys(edits.role for edits in found):
+        manifest = attach(manifest, _join(manifest, [edits for edits in found if edits.role == role]))
+    return manifest
+
+
+def _open(manifest: Manifest, folder: Path, screened: bool) -> Edits:
+    ours = (folder / TABLE).exists() or (folder / INFO).exists()
+    options = [_pair_folder(manifest, folder, screened)] if ours else _authors(manifest, folder)
+    for edits in options:
+        if not edits.conflict(manifest):
+            return edits
+    raise UserError(f"The pairs in {folder} do not fit this run: {options[0].conflict(manifest)}.")
+
+
+def _authors(manifest: Manifest, folder: Path) -> list[Edits]:
+    named = folder.name.startswith((CELEBA_EDITS, LFW_EDITS))
+    places = [folder.parent] * named + [folder, folder / "celeba", folder / "lfw-py"]
+    if folder.is_dir() and isinstance(files := manifest.inputs, Files):
+        read = lfw_edits if "person" in manifest.attributes else celeba_edits
+        for place in places:
+            if found := [edits for edits in read(place, manifest.frame, files) if edits.ids]:
+                own = [edits for edits in found if named and folder.name.endswith(f"_{edits.attribute}")]
+                return own or found
+    raise UserError(
+        f"{folder} holds no pairs of {manifest.name}: no {TABLE}, and no {CELEBA_EDITS}* or {LFW_EDITS}* folder "
+        "with edits of its images. `cfvision edit` makes a pair folder."
+    )
+
+
+def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
+    folder = PairFolder.open(path)
+    if folder.info.get("data", manifest.name) != manifest.name:
+        raise UserError(f"{path} holds edits of {folder.info['data']}, and the data set here is {manifest.name}.")
+    table = folder.usable
+    split = table["id"].map(manifest.frame.set_index("id")["split"])
+    if split.isna().all():
+        raise UserError(
+            f"None of the {len(table):,} usable edits in {path} belongs to a sample of this data. "
+            "Use the data settings, such as --data.subsample, that they were made with."
+        )
+    if absent := split.isna().sum():
+        log.info(f"{absent:,} of the {len(table):,} edits in {path} belong to samples outside this data.")
+    _require_same_groups(manifest, folder, table[split.notna()])
+    use, training, origin = split.notna(), split == "train", "not reviewed"
+    if (kept := folder.kept()) is not None:
+        origin = _review_note(folder, set(table["id"][use & ~training]), kept)
+        use &= training | table["id"].isin(kept)
+    if screened and training.any():
+        use &= ~training | table["id"].isin(_passed(folder))
+    table = table[use]
+    edited = Files([path / name for name in table["edited"]])
+    own = _own_files(manifest, table["id"][table["factual"] == ""]) if table["factual"].any() else {}
+    factual = [own.get(sample) or path / name for sample, name in zip(table["id"], table["factual"], strict=True)]
+    return Edits(
+        role=folder.info["role"],
+        attribute=folder.info.get("attribute"),
+        ids=list(table["id"]),
+        edited=edited,
+        values=list(table["value"]),
+        factual=Files(factual) if table["factual"].any() else None,
+        origin=origin,
+    )
+
+
+def _require_same_groups(manifest: Manifest, folder: PairFolder, table: pd.DataFrame) -> None:
+    """Refuse pairs whose ids name other samples here, as those of another CSV or another draw do."""
+    if folder.info.get("group") != (name := ",".join(manifest.schema.group_columns)):
+        return
+    groups = manifest.frame.set_index("id")["group"].map(dict(enumerate(map(label_key, manifest.schema.groups))))
+    listed = table["group"].map({group: label_key(group) for group in table["group"].unique()})
+    if len(other := table["id"][(listed != "") & (listed != table["id"].map(groups))]):
+        raise UserError(
+            f"{len(other):,} pairs in {folder.path} were made for another {name} than their sample has here: "
+            f"{some(other)}. Use the data settings that they were made with, or remove them from {TABLE}."
+        )
+
+
+def _review_note(folder: PairFolder, candidates: set[str], kept: set[str]) -> str:
+    """What an audit says of a review. An export holds kept pairs alone, so its counts are those of its review."""
+    if (folder.path / REVIEW).exists():
+        total, good, pending = len(candidates), len(candidates & kept), len(candidates - kept - folder.rejected())
+        what = "validation and test edits"
+    else:
+        total, good, pending = (folder.info["review"][name] for name in ("pairs", "kept", "pending"))
+        what = "edits"
+    return f"reviewed: {good:,} of {total:,} {what} kept" + f", and {pending:,} still undecided" * bool(pending)
+
+
+def _passed(folder: PairFolder) -> set[str]:
+    """The ids whose edit, as it is now, passed screening."""
+    if not (folder.path / SCREENING).exists():
+        raise UserError(f"`screened` is set, but {folder.path} has not been screened. Run `cfvision screen` on it.")
+    scores = read_table(folder.path / SCREENING, ("id", "hash", "passed"))
+    scored = folder.unchanged(set(zip(scores["id"], scores["hash"], strict=True)))
+    if unscored := sorted(set(folder.usable["id"]) - scored):
+        raise UserError(
+            f"{len(unscored):,} edits in {folder.path} are missing, or have changed since they were screened: "
+            f"{some(unscored)}. Run `cfvision screen` again."
+        )
+    return set(scores["id"][scores["passed"].str.lower() == "true"])
+
+
+def _own_files(manifest: Manifest, ids: Sequence[str]) -> dict[str, str]:
+    """The samples' own image files, for pairs that have no factual image beside others that do."""
+    if len(ids) and not isinstance(manifest.inputs, Files):
+        raise UserError(f"These pairs have no factual image, though others do: {some(ids)}.")
+    rows = pd.Index(manifest.frame["id"]).get_indexer(ids)
+    return {sample: manifest.inputs.name(row) for sample, row in zip(ids, rows, strict=True)}
+
+
+def _join(manifest: Manifest, parts: list[Edits]) -> Edits:
+    """Make one set of several folders with one role, such as training pairs and reviewed test pairs."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(attributes := sorted({part.attribute for part in parts if part.attribute})) > 1:
+        raise UserError(f"Pair folders with one role must change one attribute, and these change {some(attributes)}.")
+    ids = pd.Series([sample for part in parts for sample in part.ids])
+    if len(repeated := ids[ids.duplicated()]):
+        raise UserError(f"{len(repeated):,} samples are edited in more than one pair folder: {some(repeated)}.")
+    edited: list[str] = []
+    factual: list[str] = []
+    values: list[str] = []
+    for part in parts:
+        rows = range(len(part.ids))
+        edited += map(part.edited.name, rows)
+        factual += map(part.factual.name, rows) if part.factual else _own_files(manifest, part.ids).values()
+        values += part.values or [""] * len(rows)
+    attribute, origin = next(iter(attributes), None), _joint_origin(manifest, parts)
+    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin)
+
+
+def _joint_origin(manifest: Manifest, parts: list[Edits]) -> str:
+    """How the test pairs were checked and, if that differs, the validation pairs."""
+
+    def origins(split: str) -> str:
+        ids = set(manifest.frame["id"].iloc[manifest.rows(split)])
+        return "; ".join(dict.fromkeys(part.origin for part in parts if not ids.isdisjoint(part.ids)))
+
+    test, val = origins("test"), origins("val")
+    if test and val and test != val:
+        return f"{test} (test split); {val} (validation split)"
+    return test or val or "; ".join(dict.fromkeys(part.origin for part in parts))

@@ -1,0 +1,108 @@
+"""A pair folder: `pairs.json` says what was edited, and `pairs.csv` lists each edit."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import pandas as pd
+
+from cfvision.data.manifest import Role
+from cfvision.errors import UserError, choose, some
+from cfvision.utils.csvio import read_table
+from cfvision.utils.files import check_format, file_hash, read_versioned
+
+FORMAT, REVIEW_FORMAT = 1, 1
+BUSY_SECONDS = 30
+INFO, TABLE, REVIEW = "pairs.json", "pairs.csv", "review.sqlite"
+SCREENING, JOURNAL = "screening.csv", "journal"
+STATUSES = ("ok", "blocked", "failed")
+OPTIONAL_COLUMNS = ("factual", "source", "split", "group", "target", "value", "hash")
+
+
+@dataclass(frozen=True)
+class PairFolder:
+    """The content of a pair folder.
+
+    Attributes:
+        path: The folder.
+        info: `pairs.json`: `role`, `attribute` (the column that the edit changes), `data`, `terms` and `recipe`.
+        table: `pairs.csv` as text. `id` joins the manifest; `edited` and `factual` are paths within the folder;
+            `value` is the attribute's value after the edit; `hash` is the SHA-256 of the edited file.
+            Optional columns that the file lacks are empty.
+    """
+
+    path: Path
+    info: dict[str, Any]
+    table: pd.DataFrame
+
+    @classmethod
+    def open(cls, path: Path) -> "PairFolder":
+        """Read a folder. Without `pairs.json`, its edits are taken to change the sensitive attribute."""
+        if (path / JOURNAL).is_dir() and not (path / TABLE).is_file():
+            raise UserError(f"The edits in {path} are unfinished. Run its `cfvision edit` command again, every shard.")
+        if not (path / TABLE).is_file():
+            raise UserError(f"{path} is not a pair folder: it has no {TABLE}. `cfvision edit` makes one.")
+        info = {"role": "cf"} | (read_versioned(path / INFO, FORMAT) if (path / INFO).exists() else {})
+        info["role"] = choose(str(info["role"]), get_args(Role), f"role in {path / INFO}:")
+        table = read_table(path / TABLE, ("id", "edited", "status"), OPTIONAL_COLUMNS)
+        table = table.assign(**{name: "" for name in OPTIONAL_COLUMNS if name not in table})
+        spelt = {text: choose(text, STATUSES, f"status in {path / TABLE}:") for text in table["status"].unique()}
+        table["status"] = table["status"].map(spelt)
+        if len(repeated := table["id"][table["id"].duplicated()]):
+            raise UserError(f"{path / TABLE} lists these ids more than once: {some(repeated)}.")
+        return cls(path, info, table)
+
+    @property
+    def usable(self) -> pd.DataFrame:
+        """The edits that were neither blocked nor failed."""
+        return self.table[self.table["status"] == "ok"]
+
+    def kept(self) -> set[str] | None:
+        """The ids that reviewers kept, with their image unchanged since. None if the folder has no review.
+
+        A review's export holds kept pairs alone, so there an altered image is an error.
+        """
+        if (self.path / REVIEW).exists():
+            return self.unchanged(self._reviewed("kept"))
+        if "review" not in self.info:
+            return None
+        kept = self.unchanged(set(zip(self.usable["id"], self.usable["hash"], strict=True)))
+        if altered := sorted(set(self.usable["id"]) - kept):
+            raise UserError(
+                f"{len(altered):,} edits in {self.path} are missing, or are not the images that were reviewed: "
+                f"{some(altered)}. Restore the export."
+            )
+        return kept
+
+    def rejected(self) -> set[str]:
+        """The ids that the folder's own review rejected, with their image unchanged since."""
+        return self.unchanged(self._reviewed("rejected")) if (self.path / REVIEW).exists() else set()
+
+    def _reviewed(self, outcome: str) -> set[tuple[str, str]]:
+        path = self.path / REVIEW
+        try:
+            with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as database:
+                check_review(database, path)
+                return set(database.execute("SELECT id, hash FROM outcomes WHERE outcome = ?", (outcome,)))
+        except sqlite3.DatabaseError as error:
+            raise review_error(path, error) from None
+
+    def unchanged(self, hashes: set[tuple[str, str]]) -> set[str]:
+        """The ids among these (id, hash) whose edited file has that hash now."""
+        rows = self.usable[self.usable["id"].isin({pair_id for pair_id, _ in hashes})]
+        files = zip(rows["id"], (self.path / name for name in rows["edited"]), strict=True)
+        return {pair_id for pair_id, path in files if path.is_file() and (pair_id, file_hash(path)) in hashes}
+
+
+def check_review(database: sqlite3.Connection, path: Path) -> None:
+    """Refuse a review that this release cannot read."""
+    check_format(database.execute("PRAGMA user_version").fetchone()[0] or None, REVIEW_FORMAT, path)
+
+
+def review_error(path: Path, error: sqlite3.DatabaseError) -> UserError:
+    """SQLite's complaint, with its usual cause on a cluster."""
+    locks = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_IOERR"))
+    hint = " Another command may be using it, or its file system may lack locks: try a local disk." if locks else ""
+    return UserError(f"Cannot use {path}: {error}.{hint}")

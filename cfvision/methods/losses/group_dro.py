@@ -1,0 +1,47 @@
+"""Group distributionally robust optimisation."""
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from cfvision.data.batch import Batch
+from cfvision.methods.cells import cell_members, masked_means
+from cfvision.methods.losses import sample_losses
+from cfvision.methods.parts import Problem, Term
+from cfvision.models.task import Outputs, Task
+
+
+class GroupDRO(Term):
+    """Σ q_c·ℓ_c over group × target cells, after q_c ← q_c·exp(η·ℓ_c) and renormalisation (Sagawa et al., 2020).
+
+    A cell that the batch lacks keeps its weight, where the authors count its loss as 0. Under `aug` a twin stays in its
+    original's cell. For regression the cells are the groups. The validation loss is that of the worst cell.
+
+    Args:
+        rate: η.
+    """
+
+    reads_groups = False
+    log_weights: Tensor
+
+    def __init__(self, rate: NonNegativeFloat = 0.01) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def setup(self, task: Task) -> None:
+        self.shape = task.groups, task.classes
+        filled = (torch.tensor(task.counts) > 0).float()
+        self.register_buffer("log_weights", (filled / filled.sum()).log())
+
+    def start_epoch(self, epoch: int, problem: Problem) -> None:
+        problem.record("cell_weight", self.log_weights.exp())
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        each = sample_losses(outputs.logits, batch.target)[:, None, None]
+        losses, present = masked_means(each, cell_members(batch, *self.shape))
+        if not self.training:
+            return losses.max()
+        old = self.log_weights[present]
+        shares = (old + self.rate * losses.detach()[present]).log_softmax(dim=0)
+        self.log_weights[present] = shares + old.logsumexp(dim=0)
+        return (self.log_weights.exp() * losses).sum()

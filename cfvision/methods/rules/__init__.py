@@ -1,0 +1,1 @@
+"""Rules, which are fitted on validation data after training."""

@@ -1,0 +1,137 @@
+"""The fairness layer after training: frozen corrections, per-batch projection, or a stream."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from cfvision.data.batch import Batch
+from cfvision.errors import UserError, some
+from cfvision.layer import FairnessLayer, FairStream
+from cfvision.layer.frozen import correct, fit_corrections
+from cfvision.methods.parts import Rule
+from cfvision.models.criterion import Bounds, Criterion, Kind, as_user_error
+from cfvision.models.layer_heads import RAW
+from cfvision.models.task import Outputs, Task
+from cfvision.utils.terminal import log
+
+Mode = Literal["frozen", "batch", "pooled", "primal-dual", "none"]
+GUARANTEES = {
+    "frozen": "val_pooled_gap_bound",
+    "batch": "batch_gap_bound",
+    "pooled": "pooled_gap_bound",
+    "primal-dual": "mean_batch_gap_limit",
+}
+
+
+class Correction(Rule):
+    """Brings a trained model's mean scores within `eps` between groups (Troxell, Roemer and Montúfar, 2026).
+
+    - `frozen`: u = clip(z + δ_group), with δ from the projection of the validation split; under equalized odds, an
+      affine map for each group. It bounds the pooled gap on validation data. This departs from the paper, so that no
+      prediction depends on batch mates or on its label.
+    - `batch`: the paper's protocol, which projects each batch and bounds its gap. The paper stratifies its test
+      batches, repeating and dropping images; these are cut in natural order, and each sample counts once.
+    - `pooled`, `primal-dual`: the rules of `FairStream`, started afresh for each split.
+    - `none`: only clip to the box, and report the gaps.
+
+    Only `frozen` and `none` take a constraint that needs labels.
+
+    Args:
+        mode: One of the above.
+        constraint: `parity`, `residual` or `equalized_odds`. `Criterion` describes this and the next three.
+        eps: The bound.
+        bounds: A box for every score.
+        separate: Constrain each group column by itself.
+        batch_size: The batches that are served and measured; by default, as in training.
+        step: For `primal-dual`, the multiplier's first step size.
+        hard_from: For `primal-dual`, the batch size from which it projects.
+    """
+
+    corrections: Tensor
+
+    def __init__(
+        self,
+        mode: Mode = "frozen",
+        constraint: Kind = "parity",
+        eps: NonNegativeFloat = 0.01,
+        bounds: Bounds = None,
+        separate: bool = False,
+        batch_size: PositiveInt | None = None,
+        step: PositiveFloat = 0.5,
+        hard_from: PositiveInt = 64,
+    ) -> None:
+        super().__init__()
+        if constraint != "parity" and mode not in ("frozen", "none"):
+            raise UserError(
+                f"The mode {mode} would need test labels for the constraint {constraint}. "
+                "Use the mode frozen, which fits on validation data."
+            )
+        self.mode, self.settings = mode, (constraint, eps, bounds, separate)
+        self.batch_size, self.step, self.hard_from = batch_size, step, hard_from
+        self.needs_groups = mode != "none"
+
+    def setup(self, task: Task) -> None:
+        self.task, self.criterion = task, Criterion(self, task, *self.settings)
+        self.size, columns = self.batch_size or task.batch_size, self.criterion.columns
+        self.register_buffer("corrections", torch.zeros(task.groups, 1 + columns, columns, dtype=torch.float64))
+
+    def fit(self, outputs: Outputs, batch: Batch) -> None:
+        if self.mode != "frozen":
+            return
+        criterion = self.criterion
+        with as_user_error():
+            scores = criterion.scores(outputs.logits)
+            self.corrections = fit_corrections(criterion.layer, scores, batch.group, criterion.attributes, batch.target)
+        if unfitted := self._unfitted(batch.group):
+            log.warning(f"The validation split lacks these groups, so the bound leaves them out: {some(unfitted)}.")
+
+    def forward(self, outputs: Outputs, group: Tensor, extras: Mapping[str, Tensor]) -> Outputs:
+        criterion, scores = self.criterion, self.criterion.scores(outputs.logits)
+        if self.mode == "none":
+            if criterion.layer.bounds is None:
+                return outputs
+            fair = criterion.clip(scores)
+        elif self.mode == "frozen":
+            fair = correct(scores, group, self.corrections, criterion.layer.bounds)
+        else:
+            fair = self._serve(outputs.extras.get(RAW, scores), group)
+        return replace(outputs, logits=criterion.logits(fair))
+
+    def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
+        """The bound, under the name of what it bounds, and the gaps: pooled, per batch, and in decisions."""
+        parts = self.criterion.scores(outputs.logits), batch.group, batch.target
+        batches = list(zip(*(part.split(self.size) for part in parts), strict=True))
+        gaps = [self.criterion.gap(*rows) for rows in batches]
+        figures: dict[str, float | None] = {
+            "pooled_gap": self.criterion.gap(*parts),
+            "batch_gap": max(gaps),
+            "mean_batch_gap": sum(gap * len(rows[0]) for gap, rows in zip(gaps, batches, strict=True)) / len(batch),
+        }
+        if self.task.classes:
+            odds = self.criterion.layer.constraint == "equalized_odds"
+            figures["decision_gap"] = decision_gap(outputs, self.criterion.attributes[batch.group], batch.target, odds)
+        return ({GUARANTEES[self.mode]: self.criterion.layer.eps} if self.mode in GUARANTEES else {}) | figures
+
+    def _serve(self, scores: Tensor, group: Tensor) -> Tensor:
+        layer = self.criterion.layer
+        serve = (
+            layer if self.mode == "batch" else FairStream(layer.eps, self.mode, layer.bounds, self.step, self.hard_from)
+        )
+        batches = zip(scores.split(self.size), self.criterion.attributes[group].split(self.size), strict=True)
+        with as_user_error():
+            return torch.cat([serve(*rows) for rows in batches])
+
+    def _unfitted(self, group: Tensor) -> list[str]:
+        known = torch.stack([torch.isin(labels, labels[group]) for labels in self.criterion.attributes.T]).all(0)
+        return [name for name, fitted in zip(self.task.schema.groups, known, strict=True) if not fitted]
+
+
+def decision_gap(outputs: Outputs, groups: Tensor, target: Tensor, odds: bool) -> float:
+    """The largest gap between two groups in the rate of any decision; with `odds`, among samples of one class."""
+    decisions = functional.one_hot(outputs.prediction, outputs.logits.shape[1])
+    return FairnessLayer("equalized_odds" if odds else "parity").gap(decisions, groups, target)

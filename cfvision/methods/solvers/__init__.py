@@ -1,0 +1,1 @@
+"""Solvers, which turn an objective and constraints into an update."""

@@ -1,0 +1,52 @@
+"""Counterfactual knowledge distillation."""
+
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.nn import functional
+
+from cfvision.data.batch import Batch
+from cfvision.methods.parts import Term
+from cfvision.methods.terms.cp import mean_square
+from cfvision.models.task import Outputs, Task
+
+
+class CounterfactualDistillation(Term):
+    """(μ/2)(⟨f(x) − t⟩ + ⟨f(x′) − t⟩) with t = ½(f_T(x) + f_T(x′)): CKD (Jung et al., 2024).
+
+    ⟨u⟩ is the mean of u² over the samples that have a twin, and over elements, as in the authors' implementation.
+    Beyond the paper, a teacher of another width is matched through a learned linear map of the student's features,
+    and its map of another size by average pooling.
+
+    Args:
+        weight: μ.
+        match: f: the logits, the pooled features, or the last map before pooling (the paper's "features").
+    """
+
+    needs_pairs = needs_teacher = True
+
+    def __init__(
+        self, weight: NonNegativeFloat = 10.0, match: Literal["logits", "features", "feature_map"] = "logits"
+    ) -> None:
+        super().__init__()
+        self.weight, self.match, self.keep = weight, match, (match,)
+        self.adapter: nn.Linear | None = None
+
+    def setup(self, task: Task) -> None:
+        if self.match != "logits" and task.widths[self.match] != task.teacher_widths[self.match]:
+            self.adapter = nn.Linear(task.widths[self.match], task.teacher_widths[self.match])
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        assert outputs.teacher is not None
+        student, anchor = self._pairs(outputs, batch), self._pairs(outputs.teacher, batch).mean(dim=0)
+        if self.adapter is not None:
+            student = self.adapter(student.movedim(2, -1)).movedim(-1, 2)
+        if student.shape[3:] != anchor.shape[2:]:
+            anchor = functional.adaptive_avg_pool2d(anchor, (student.shape[3], student.shape[4]))
+        return self.weight * mean_square(student - anchor)
+
+    def _pairs(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """f(x) and f(x′), stacked as (2, m, ...)."""
+        return torch.stack([getattr(outputs, self.match)[batch.paired], getattr(outputs.cf, self.match)])

@@ -1,0 +1,40 @@
+"""Knowledge distillation."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+from torch.nn import functional
+
+from cfvision.data.batch import Batch
+from cfvision.methods.parts import Term
+from cfvision.models.task import Outputs, Task
+
+
+class HintonDistillation(Term):
+    """w·τ²·KL(softmax(z_T/τ) ‖ softmax(z/τ)), averaged over the batch (Hinton, Vinyals and Dean, 2015).
+
+    Where another part brings twins into the batch, they are distilled too, as in KD+CP of Jung et al. (2024).
+
+    Args:
+        weight: w.
+        temperature: τ.
+    """
+
+    needs_teacher = True
+
+    def __init__(self, weight: NonNegativeFloat = 1.0, temperature: PositiveFloat = 3.0) -> None:
+        super().__init__()
+        self.weight, self.temperature = weight, temperature
+
+    def setup(self, task: Task) -> None:
+        task.require_classes(self)
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        assert outputs.teacher is not None
+        student, teacher = self._softened(outputs), self._softened(outputs.teacher)
+        divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
+        return self.weight * self.temperature**2 * divergence
+
+    def _softened(self, outputs: Outputs) -> Tensor:
+        logits = outputs.logits if outputs.cf is None else torch.cat([outputs.logits, outputs.cf.logits])
+        return (logits / self.temperature).log_softmax(dim=1)

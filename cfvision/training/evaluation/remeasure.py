@@ -1,0 +1,50 @@
+"""Measure a finished run on new pairs, without training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cfvision.data.loading import load_manifest
+from cfvision.data.manifest import Manifest
+from cfvision.data.pairs.attach import attach_pairs
+from cfvision.errors import UserError
+from cfvision.training.config import RunConfig
+from cfvision.training.evaluation.inference import predictions_frame
+from cfvision.training.evaluation.reviews import pair_notes
+from cfvision.training.folder import RunFolder, audit_frame
+from cfvision.training.inputs import open_readers
+from cfvision.training.method import require_shown_groups
+from cfvision.training.trained import TrainedModel
+from cfvision.utils.csvio import write_table
+from cfvision.utils.terminal import log
+
+
+def reload_data(folder: RunFolder, config: RunConfig, root: Path | None) -> Manifest:
+    """A run's data without its pair folders, from `root` if it has moved. Other labels or inputs are refused."""
+    root, stored = root or config.root, folder.info()["fingerprint"]
+    manifest = load_manifest(config.data, root, config.seed)
+    if manifest.labels_hash != stored["labels"] or manifest.inputs.digest != stored["inputs"]:
+        what = "inputs" if manifest.labels_hash == stored["labels"] else "labels"
+        raise UserError(f"The {what} under {root} are not those of the run in {folder.path}. Check --root.")
+    return manifest
+
+
+def audit_on_pairs(folder: RunFolder, pairs: Sequence[Path], root: Path | None, split: str = "test") -> dict[str, Any]:
+    """Audit a split with these pairs in place of those that the run was given. The run's files stay as they are."""
+    trained = TrainedModel.load(folder.path)
+    plain = reload_data(folder, trained.config, root)
+    paired = attach_pairs(plain, pairs)
+    given = {role for role, twins in paired.twins.items() if twins is not plain.twins.get(role)}
+    manifest = paired.take(plain.rows(split))
+    if not any(len(manifest.twins[role].rows) for role in given):
+        raise UserError(
+            f"These folders hold no usable pair of the run's {split} split (after a review, only kept pairs count)."
+        )
+    if trained.needs_groups:
+        require_shown_groups(manifest)
+    batch, views = trained.evaluate(manifest, open_readers(manifest, trained.side), split, manifest.twins)
+    frame = predictions_frame(manifest, batch, views)
+    path = folder.path / "audits" / f"{split}-{manifest.fingerprint['pairs'][:12]}.csv"
+    write_table(path, frame)
+    log.info(f"The predictions on these pairs are in {path}.")
+    return audit_frame(frame, manifest.schema, [*manifest.notes, *pair_notes(manifest)])

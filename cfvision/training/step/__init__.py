@@ -1,0 +1,1 @@
+"""What a training step uses: the solver's view of the run, the teacher, and several devices."""

@@ -1,0 +1,95 @@
+"""The teacher's outputs for a batch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfvision.data.augment import model_inputs
+from cfvision.data.batch import Batch, BatchMaker
+from cfvision.data.sources import Reader, Rows
+from cfvision.models.classifier import Classifier
+from cfvision.models.task import Outputs
+from cfvision.training.evaluation.inference import infer
+from cfvision.training.step.distributed import gather
+from cfvision.training.step.folding import folded
+
+MAX_CACHED_BYTES = 2**31
+
+
+@dataclass
+class _Shown:
+    """Inputs that training shows: `read(positions)`, of these groups, for the samples or twins of the rows `owners`."""
+
+    read: Reader
+    positions: Rows
+    group: Tensor
+    twin: int
+    owners: Rows
+
+    def mirrored(self, positions: Rows) -> np.ndarray:
+        return self.read(positions)[:, :, ::-1].copy()
+
+
+class Teacher:
+    """A trained classifier in evaluation mode. It is no submodule, so it takes no gradient and enters no checkpoint.
+
+    Without random crops an input has one look, or two with flips, and their outputs are computed once if they fit.
+    """
+
+    def __init__(self, model: Classifier, keep: Collection[str]) -> None:
+        self.model, self.keep = model.eval().requires_grad_(False), keep
+        self.cached: Outputs | None = None
+        self.slots = torch.empty(0)
+
+    def start(self, maker: BatchMaker, device: torch.device) -> None:
+        """Move to the device, and fill the cache."""
+        model, size, views = self.model.cpu(), maker.image_size, _views(maker)
+        first = views[0]
+        if model.task.images:
+            sample = model_inputs(torch.from_numpy(first.read(first.positions[:1])), model.task.input_size)
+            model.backbone = folded(model.backbone, sample)
+        one = infer(model.to(device), first.read, first.positions[:1], first.group[:1], self.keep, size)
+        row_bytes = sum(tensor.nbytes for tensor in (one.logits, one.features, one.feature_map) if tensor is not None)
+        looks = 1 + (maker.augment.flip and model.task.images)
+        count = looks * sum(len(view.owners) for view in views)
+        if maker.augment.crop < 1 or row_bytes * count > MAX_CACHED_BYTES:
+            return
+        slots, parts, used = torch.zeros(looks, 2, len(maker.manifest), dtype=torch.int64), [], 0
+        for view in views:
+            for flip, read in enumerate([view.read, view.mirrored][:looks]):
+                parts.append(infer(model, read, view.positions, view.group, self.keep, size))
+                slots[flip, view.twin, view.owners] = torch.arange(used, used := used + len(view.owners))
+        self.slots, self.cached = slots.to(device), Outputs.cat(parts).map(lambda tensor: tensor.to(device))
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch, inputs: Tensor) -> Outputs:
+        """The outputs for the batch's samples and then its twins, given this device's share of the student's inputs."""
+        group = torch.cat([batch.group, batch.cf_group])
+        if self.cached is not None:
+            slots = torch.cat([self.slots[:, 0, batch.index], self.slots[:, 1, batch.index[batch.paired]]], dim=1)
+            chosen = slots[0]
+            if len(slots) > 1 and batch.crops is not None:
+                chosen = torch.where(gather(batch.crops[:, 2], len(group)).bool(), slots[1], chosen)
+            return self.cached.map(lambda tensor: tensor[chosen])
+        features, feature_map = self.model.forward_features(inputs, self.keep)
+        feature_map = None if feature_map is None else gather(feature_map, len(group))
+        return self.model.forward_head(gather(features, len(group)), feature_map, group)
+
+
+def _views(maker: BatchMaker) -> list[_Shown]:
+    """All that training batches can hold. A pair's factual image stands in for its sample, as it does there."""
+    manifest, readers = maker.manifest, maker.readers
+    rows, group = manifest.rows("train"), torch.tensor(manifest.frame["group"].to_numpy())
+    views, alone = [], rows
+    if maker.pairs:
+        twins = manifest.twins["cf"]
+        at, positions = twins.find(rows)
+        views.append(_Shown(readers.edited["cf"], positions, torch.from_numpy(twins.group[positions]), 1, rows[at]))
+        if "cf" in readers.factual:
+            views.append(_Shown(readers.factual["cf"], positions, group[rows[at]], 0, rows[at]))
+            alone = np.delete(rows, at)
+    views.append(_Shown(readers.inputs, alone, group[alone], 0, alone))
+    return [view for view in views if len(view.owners)]

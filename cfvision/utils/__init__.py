@@ -1,0 +1,1 @@
+"""Plumbing that every package shares: files, tables, labels and the terminal."""
