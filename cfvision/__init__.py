@@ -3,17 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from cfvision import audit
-    from cfvision.layer import FairnessLayer, FairStream
+from cfvision.utils.lazy import lazy_exports
 
-__all__ = ["FairStream", "FairnessLayer", "audit"]
+if TYPE_CHECKING:
+    from cfvision import audit, functional
+    from cfvision.layer import FairnessLayer, FairStream
+    from cfvision.training.datamodule import FairDataModule
+    from cfvision.training.module import FairModule
+    from cfvision.training.run import train
+    from cfvision.training.trained import load_run
+
+__all__ = ["FairDataModule", "FairModule", "FairStream", "FairnessLayer", "audit", "functional", "load_run", "train"]
+_MODULES = {
+    "FairDataModule": "training.datamodule",
+    "FairModule": "training.module",
+    "FairStream": "layer",
+    "FairnessLayer": "layer",
+    "load_run": "training.trained",
+    "train": "training.run",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import the public names on first use: the audit needs no torch, and the layer no pandas."""
-    if name == "audit":
-        return import_module("cfvision.audit")
-    if name in __all__:
-        return getattr(import_module("cfvision.layer"), name)
-    raise AttributeError(f"module 'cfvision' has no attribute {name!r}")
+    if name in ("audit", "functional"):
+        return import_module(f"cfvision.{name}")
+    return lazy_exports(__name__, _MODULES)(name)

@@ -1,13 +1,12 @@
 """The `cfvision` command. Each subcommand is a module here with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
-import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from cfvision.errors import UserError
-from cfvision.utils.terminal import log
+from cfvision.utils.terminal import log_to_stderr
 
 COMMANDS = {
     "demo": "compare ERM, CP and CKD on drawn portraits, in a few minutes",
@@ -31,8 +30,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     words = [*(sys.argv[1:] if argv is None else argv)]  # Once imported, the module `list` hides the built-in here.
-    log.handlers = [logging.StreamHandler(sys.stderr)]
-    log.setLevel(logging.INFO)
+    log_to_stderr()
     try:
         args = _parse(words)
         import_module(f"cfvision.cli.{args.command}").run(args)

@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.experiments.report import report
     from cfvision.experiments.reproduce import draw_pairs, dry_run, start_plan
 
-    plan = Plan.of(spec, merge(machine_settings(cluster), overrides), args.runs or args.out / "runs", args.editor)
+    settings = merge(machine_settings(cluster), overrides)
+    plan = Plan.of(spec, settings, args.runs or args.out / "runs", args.editor, args.out)
     if args.dry_run:
         dry_run(plan, cluster)
         return

@@ -43,12 +43,11 @@ def run(args: argparse.Namespace) -> None:
     file = make_way(read_yaml(args.config), flags) if args.config else {}
     config = resolve(file, flags, parse_overrides(args.overrides))
 
-    from cfvision.training.crew import crew
+    from cfvision.training.processes import is_first_process
     from cfvision.training.run import train
 
-    with crew(config.machine, args.out.parent) as leads:
-        if not leads:  # Under srun or torchrun, only the first process writes and prints.
-            return
-        folder = train(config, args.out)
+    folder = train(config, args.out)
+    if not is_first_process(config.machine):
+        return
     print_run(folder, folder.audit() | {"achieved": folder.achieved()})
     log.info(f"The run is in {folder.path}.")

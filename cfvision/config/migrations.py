@@ -1,5 +1,11 @@
 """All that cfvision knows of the formats that earlier releases stored."""
 
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from cfvision.config.presets import Settings, is_yaml
+from cfvision.utils.files import stable_hash
 
 # Format 1 named each part by the module that defined it then.
 _FORMAT_1_MODULES = {
@@ -49,8 +55,74 @@ _FORMAT_1_MODULES = {
     "models.mlp": "MLP",
     "models.timm_backbone": "Timm",
 }
-PUBLIC_NAMES = {
+_PUBLIC_NAMES = {
     f"cfvision.{module}.{name}": f"cfvision.{module.partition('.')[0]}.{name}"
     for module, names in _FORMAT_1_MODULES.items()
     for name in names.split()
 } | {"cfvision.methods.deferral.rules.Thresholds": "cfvision.methods.DeferralThresholds"}
+
+
+def public_name(class_path: object) -> str:
+    """A class's name as settings store it."""
+    return _PUBLIC_NAMES.get(str(class_path), str(class_path))
+
+
+def upgrade_settings(stored: Settings) -> Settings:
+    """A run's `config.yaml` in today's format. The run keeps the preprocessing that it had."""
+    if stored.get("format") != 1:
+        return stored
+    settings: Settings = deepcopy(stored) | {"format": 2}
+    for part in _parts(settings).values():
+        part["class_path"] = public_name(part["class_path"])
+    if isinstance(settings.get("augment"), dict):
+        settings["augment"].setdefault("evaluation", "whole")
+    return settings
+
+
+def format_1_part_versions(info: Settings, settings: Settings) -> dict[str, int]:
+    """The versions of a run's parts, given its `run.json` and its upgraded settings.
+
+    0.2.0 corrected two parts, each in one case. In any other, a run of 0.1.0 has the results of their version 2.
+    """
+    first_release, versions = info["versions"].get("cfvision", "0.1.0") == "0.1.0", {}
+    for where, part in _parts(settings).items():
+        if part["class_path"] == "cfvision.methods.AlignedPairing":
+            affected = len(info["task"]["schema"]["group_values"]) > 2
+        elif part["class_path"] == "cfvision.methods.Correction":
+            affected = (part["mode"], part["constraint"]) == ("frozen", "equalized_odds") and bool(part["bounds"])
+        else:
+            continue
+        if not (first_release and affected):
+            versions[where] = 2
+    return versions
+
+
+def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
+    """Bring `last.ckpt` to today's format, in place. It held the rules, still unfitted, and another cosine schedule."""
+    if checkpoint["format"] != 1:
+        return
+    state = checkpoint["state_dict"]
+    checkpoint["state_dict"] = {name: state[name] for name in state if not name.startswith("method.rules.")}
+    for schedule in checkpoint["lr_schedulers"]:
+        if "T_max" in schedule:
+            schedule["lr_lambdas"] = [None] * len(schedule["base_lrs"])
+
+
+def format_1_digest(stored: Settings, fingerprint: Settings, edits: Sequence[object], teacher: str | None) -> str:
+    """The hash in which a table's run with this `config.yaml` would end, were its data and teacher those given."""
+    settings = {name: value for name, value in stored.items() if name not in ("root", "pairs", "machine")}
+    settings["rule_order"] = list(stored["rules"])
+    own_teacher = []
+    if stored["teacher"]:
+        settings["teacher"] = {name: value for name, value in stored["teacher"].items() if name != "run"}
+        names = [*stored["teacher"]["method"].split("+"), stored["teacher"]["backbone"] or ""]
+        if not stored["teacher"]["run"] and any(map(is_yaml, names)):
+            own_teacher = [teacher]
+    return stable_hash(settings, fingerprint, *edits, *own_teacher)[:12]
+
+
+def _parts(settings: Settings) -> dict[str, Settings]:
+    parts = dict(settings)
+    for kind in "terms", "constraints", "rules":
+        parts |= {f"{kind}.{name}": part for name, part in (settings.get(kind) or {}).items()}
+    return {where: part for where, part in parts.items() if isinstance(part, dict) and "class_path" in part}

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
-from cfvision.config.migrations import PUBLIC_NAMES
+from cfvision.config.migrations import public_name
 from cfvision.config.presets import Settings
 from cfvision.errors import UserError, choose, some
 
@@ -41,10 +41,11 @@ def merge(*layers: Mapping[str, Any]) -> Settings:
             value = {rest: setting} if rest else setting
             if isinstance(value, Mapping):
                 old = merged.get(name)
-                classes = {part.get("class_path") for part in (old, value) if isinstance(part, Mapping)} - {None}
+                parts = [part for part in (old, value) if isinstance(part, Mapping) and "class_path" in part]
+                classes = {public_name(part["class_path"]) for part in parts}
                 merged[name] = merge(old if isinstance(old, dict) and len(classes) < 2 else {}, value)
             else:
-                merged[name] = deepcopy(value)
+                merged[name] = public_name(value) if name == "class_path" else deepcopy(value)
     return merged
 
 
@@ -115,7 +116,7 @@ def _setting_names(model: type[BaseModel]) -> Iterator[str]:
 
 def complete(part: Mapping[str, Any], where: str) -> Settings:
     """Check a part's settings and fill in its defaults, as plain data."""
-    return {"class_path": part.get("class_path")} | _arguments(part, where).model_dump(mode="json")
+    return {"class_path": part.get("class_path")} | arguments(part, where).model_dump(mode="json")
 
 
 def build(part: Mapping[str, Any], kind: Any, where: str) -> Any:
@@ -123,15 +124,26 @@ def build(part: Mapping[str, Any], kind: Any, where: str) -> Any:
     cls = part_class(part, where)
     if not issubclass(cls, kind) or inspect.isabstract(cls):
         raise UserError(f"Setting {where}: {part['class_path']} is not a complete {kind.__name__}.")
-    return cls(**dict(_arguments(part, where)))
+    return cls(**dict(arguments(part, where)))
+
+
+def construct(part: Mapping[str, Any], kind: type, where: str) -> Any:
+    """Construct another library's class, which checks its own arguments. As in Lightning, they may be `init_args`."""
+    cls = part_class(part, where)
+    if not issubclass(cls, kind):
+        raise UserError(f"Setting {where}: {part['class_path']} is not a {kind.__name__}.")
+    given = {name: value for name, value in part.items() if name not in ("class_path", "init_args")}
+    try:
+        return cls(**given, **part.get("init_args", {}))
+    except Exception as error:  # Each library has errors of its own.
+        raise UserError(f"Setting {where}: cannot create {part['class_path']}: {error}") from None
 
 
 def part_class(part: Mapping[str, Any], where: str) -> type:
     """Import the class that a part names."""
     if "class_path" not in part:
         raise UserError(f"There is no part {where} in this run. Choose a method that has it, or give its class_path.")
-    path = str(part["class_path"])
-    module, _, name = PUBLIC_NAMES.get(path, path).rpartition(".")
+    module, _, name = public_name(part["class_path"]).rpartition(".")
     try:
         found: type = getattr(import_module(module), name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -141,7 +153,8 @@ def part_class(part: Mapping[str, Any], where: str) -> type:
     return found
 
 
-def _arguments(part: Mapping[str, Any], where: str) -> BaseModel:
+def arguments(part: Mapping[str, Any], where: str) -> BaseModel:
+    """A part's checked settings."""
     given = {name: value for name, value in part.items() if name != "class_path"}
     return validate(_schema(part_class(part, where)), given, where)
 

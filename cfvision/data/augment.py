@@ -1,10 +1,10 @@
 """Crops and flips, drawn once for a pair and applied on the device."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,13 +15,27 @@ class Augment(BaseModel):
     """The `augment.*` settings. Colour is left alone, since it may be the edit.
 
     Attributes:
-        crop: The training crop's share of the stored side: 0.875 takes 224 from 256. Evaluation does not crop.
+        crop: The training crop's share of the stored side: 0.875 takes 224 from 256.
         flip: Mirror half of the training samples.
+        evaluation: `crop` takes the central crop, at the scale of training. `whole` shrinks the whole square, as
+            Jung et al. (2024) do, so that faces look smaller than in training.
     """
 
     model_config = STRICT
     crop: Annotated[float, Field(ge=0.5, le=1)] = 1.0
     flip: bool = False
+    evaluation: Literal["crop", "whole"] = "crop"
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> "Augment":
+        if self.crop == 1:  # Both then give the same inputs, and must give a run the same identity.
+            self.evaluation = "crop"
+        return self
+
+    @property
+    def centre_crop(self) -> bool:
+        """Whether evaluation crops."""
+        return self.crop < 1 and self.evaluation == "crop"
 
     @property
     def active(self) -> bool:
@@ -46,7 +60,16 @@ def model_inputs(stored: Tensor, size: int, crops: Tensor | None = None) -> Tens
         return stored
     if crops is None:
         return resize(_scaled(stored), size)
-    return (crop_each if stored.is_cpu else crop_all)(stored, size, crops)
+    top, left, flip = crops.T
+    windows = stored.unfold(1, size, 1).unfold(2, size, 1).permute(0, 1, 2, 4, 5, 3)
+    cropped = windows[torch.arange(len(stored), device=stored.device), top, left]
+    return _scaled(torch.where(flip.bool()[:, None, None, None], cropped.flip(2), cropped))
+
+
+def centre_crop(stored: Tensor, size: int) -> Tensor:
+    """The middle of (n, side, side, 3) images."""
+    start = (stored.shape[1] - size) // 2
+    return stored[:, start : start + size, start : start + size]
 
 
 def resize(images: Tensor, size: int) -> Tensor:
@@ -56,23 +79,6 @@ def resize(images: Tensor, size: int) -> Tensor:
     return functional.interpolate(images, (size, size), mode="bilinear", antialias=True)
 
 
-def crop_all(stored: Tensor, size: int, crops: Tensor) -> Tensor:
-    """`model_inputs` in a few operations on the whole batch, which suits an accelerator."""
-    top, left, flip = crops.T
-    windows = stored.unfold(1, size, 1).unfold(2, size, 1).permute(0, 1, 2, 4, 5, 3)
-    cropped = windows[torch.arange(len(stored), device=stored.device), top, left]
-    return _scaled(torch.where(flip.bool()[:, None, None, None], cropped.flip(2), cropped))
-
-
-def crop_each(stored: Tensor, size: int, crops: Tensor) -> Tensor:
-    """The same for one image at a time, which stays within a CPU's cache."""
-    inputs = torch.empty(len(stored), 3, size, size, memory_format=torch.channels_last)
-    images = stored.permute(0, 3, 1, 2).split(1)
-    for image, out, (top, left, flip) in zip(images, inputs.split(1), crops.tolist(), strict=False):
-        window = image[:, :, top : top + size, left : left + size]
-        out.copy_(window.flip(3) if flip else window).div_(255)
-    return inputs
-
-
 def _scaled(stored: Tensor) -> Tensor:
-    return stored.permute(0, 3, 1, 2).float().div_(255)
+    images = stored.permute(0, 3, 1, 2)
+    return images if images.is_floating_point() else images.float().div_(255)

@@ -78,11 +78,12 @@ def share_of(count: int, rank: int, world: int) -> slice:
 
 @dataclass
 class Readers:
-    """A manifest's inputs and twins, checked and ready to read at one size."""
+    """A manifest's inputs and twins, checked and ready to read at one size, or as a frozen backbone's features."""
 
     inputs: Reader
     edited: dict[str, Reader]
     factual: dict[str, Reader]
+    features: bool = False
 
 
 @dataclass

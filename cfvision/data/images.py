@@ -17,7 +17,7 @@ def open_image(path: Path) -> Image.Image:
         with Image.open(path) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _rgb(_eight_bit(ImageOps.exif_transpose(stored), path))
+            return as_viewed(stored, path)
     except Image.DecompressionBombError:
         raise UserError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UserError:
@@ -25,6 +25,11 @@ def open_image(path: Path) -> Image.Image:
     except (OSError, SyntaxError, ValueError) as error:
         reason = "missing" if isinstance(error, FileNotFoundError) else "corrupt or not an image"
         raise UserError(f"{path} is {reason}") from None
+
+
+def as_viewed(image: Image.Image, name: object) -> Image.Image:
+    """An image in memory as `open_image` would give it."""
+    return _rgb(_eight_bit(ImageOps.exif_transpose(image), name))
 
 
 def square(image: Image.Image, side: int) -> Image.Image:
@@ -45,7 +50,7 @@ def visible_paths(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if not any(part[0] == "." for part in path.parts[depth:]))
 
 
-def _eight_bit(image: Image.Image, path: Path) -> Image.Image:
+def _eight_bit(image: Image.Image, path: object) -> Image.Image:
     """Scale deep grey, which Pillow would clip to white or round to black."""
     if not image.mode.startswith(("I", "F")):
         return image

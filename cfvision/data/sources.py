@@ -12,15 +12,24 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cfvision.data.cache import cached_reader
-from cfvision.data.images import open_image, square
+from cfvision.data.images import as_viewed, open_image, square
 from cfvision.errors import UserError, some
+from cfvision.utils.files import stable_hash
 
 Rows = NDArray[np.intp]
 Reader = Callable[[Rows], NDArray[Any]]
 
 
 class Source(ABC):
-    """A sequence of model inputs, read on demand."""
+    """A sequence of model inputs, read on demand.
+
+    Attributes:
+        are_images: Whether they are images, and not a table's rows.
+        varies: Whether an input may differ from one reading to the next.
+    """
+
+    are_images = False
+    varies = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -48,6 +57,8 @@ class Source(ABC):
 
 class ImageSource(Source):
     """Images that are opened one at a time. Their squares are cached, since decoding costs more than training."""
+
+    are_images = True
 
     @abstractmethod
     def take(self, rows: Rows) -> "ImageSource": ...
@@ -100,6 +111,27 @@ class Files(ImageSource):
 
     def name(self, row: int) -> str:
         return self.paths[row]
+
+
+class Photographs(ImageSource):
+    """PIL images, or the paths of image files, in any mixture."""
+
+    def __init__(self, images: Sequence[Image.Image | str | Path]) -> None:
+        self.images = list(images)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, rows: Rows) -> "Photographs":
+        return Photographs([self.images[row] for row in rows])
+
+    @cached_property
+    def digest(self) -> str:
+        return stable_hash([array_hash(np.asarray(self.image(row))) for row in range(len(self))])
+
+    def image(self, row: int) -> Image.Image:
+        image = self.images[row]
+        return as_viewed(image, f"Image {row}") if isinstance(image, Image.Image) else open_image(Path(image))
 
 
 class Pixels(ImageSource):

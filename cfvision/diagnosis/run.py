@@ -59,7 +59,8 @@ def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = No
         test = manifest.take(manifest.rows("test"))
         if trained.needs_groups:
             require_shown_groups(test)
-        frame = predictions_frame(test, *trained.evaluate(test, open_readers(test, trained.side), "test", test.twins))
+        batch, views = trained.evaluate(test, open_readers(test, trained.side), "test", test.twins)
+        frame = predictions_frame(test, batch, views, trained.rules)
     audit = audit_frame(frame, schema, notes)
     dataset = build(trained.config.data, DataSet, "data")
     asked, skipped = questions(manifest, dataset.source if isinstance(dataset, TabularDataSet) else str)
@@ -99,7 +100,6 @@ def _features(trained: TrainedModel, manifest: Manifest) -> Callable[[Rows], np.
     model, group = trained.model, torch.tensor(manifest.frame["group"].to_numpy())
     cached = model.backbone.frozen and model.task.images and not trained.config.augment.active
     read = open_readers(replace(manifest, twins={}), trained.side, model if cached else None).inputs
-    model.embedded = cached
 
     def features(rows: Rows) -> np.ndarray:
         found = infer(model, read, rows, group[rows], ["features"]).features

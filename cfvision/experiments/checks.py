@@ -11,7 +11,6 @@ from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.published import read_published
 from cfvision.experiments.spec import TableSpec, Trial, row_selection
 from cfvision.training.config import RunConfig
-from cfvision.training.machine import configured_parts
 
 PAIRS_NEEDED = {"cd": "cf", "cd_balanced": "cf", "rfp": "g"}
 
@@ -47,5 +46,5 @@ def lacks(
 
 
 def _trains_on_pairs(config: RunConfig) -> bool:
-    parts = (part_class(part, where) for where, part in configured_parts(config).items() if "rules." not in where)
+    parts = (part_class(part, where) for where, part in config.parts().items() if "rules." not in where)
     return config.aug or any(getattr(part, "needs_pairs", False) is True for part in parts)

@@ -1,11 +1,12 @@
-"""A table's runs, each named by a hash of its settings and data, so that rows and tables share them."""
+"""A table's runs, which rows and tables share wherever their results would be the same."""
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from cfvision.config.presets import Settings, is_yaml
+from cfvision.config.presets import Settings
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
 from cfvision.experiments.edits import EditJob, lacking_edits, table_recipe
@@ -13,16 +14,18 @@ from cfvision.experiments.launch.cluster import Cluster
 from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.task import WorkItem
 from cfvision.experiments.manifests import Manifests, data_key
+from cfvision.experiments.naming import Identity, Row, RunNames, begun_precisions
 from cfvision.experiments.published import is_shipped
 from cfvision.experiments.report import outputs
 from cfvision.experiments.results import FORMAT
 from cfvision.experiments.spec import TableSpec, Trial, describe, trials
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
 from cfvision.training.evaluation.reviews import review_states
+from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import run_fingerprint
-from cfvision.training.machine import require_shareable
+from cfvision.training.machine import planned_precision, require_shareable
 from cfvision.training.resolve import resolve, teacher_config
-from cfvision.utils.files import read_text, read_versioned, stable_hash, write_text
+from cfvision.utils.files import read_text, read_versioned, write_text
 from cfvision.utils.terminal import log
 
 PUBLISHED_COPY = "plan-published.csv"
@@ -36,6 +39,7 @@ class Job:
         teacher: The name of the job that trains its teacher.
         edits: Those of its pair folders that the table makes.
         data: The hashes of its data, as far as that exists before the edits.
+        model: Equal for jobs that differ in their rules alone.
     """
 
     name: str
@@ -43,6 +47,7 @@ class Job:
     teacher: str | None
     edits: list[Path]
     data: dict[str, str]
+    model: str
 
 
 @dataclass
@@ -67,15 +72,24 @@ class Plan:
     missing: list[str] = field(default_factory=list)
     unplanned: list[Trial] = field(default_factory=list)
     manifests: Manifests = field(default_factory=Manifests)
+    _precisions: dict[Row | None, str] = field(default_factory=dict)
     _pairs: dict[str, list[Path]] = field(default_factory=dict)
     _reviews: dict[Path, list[str]] = field(default_factory=dict)
     _teachers: dict[str, Job] = field(default_factory=dict)
     _fingerprints: dict[tuple[str, Path | None], dict[str, str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, spec: TableSpec, overrides: Settings, runs: Path = Path("runs"), editor: str | None = None) -> "Plan":
+    def of(
+        cls,
+        spec: TableSpec,
+        overrides: Settings,
+        runs: Path = Path("runs"),
+        editor: str | None = None,
+        out: Path | None = None,
+    ) -> "Plan":
         """Check every run's settings, then read the data to name the runs. Nothing is written."""
         plan, configs = cls(spec, runs.absolute()), configure(spec, overrides)
+        plan._precisions = begun_precisions(out) if out else {}
         by_data: dict[tuple[str, str], list[int]] = {}
         for index, (trial, config) in enumerate(configs):
             by_data.setdefault((trial.data, data_key(config)), []).append(index)
@@ -99,38 +113,49 @@ class Plan:
         """The record of jobs, which tables with the same runs share."""
         return Ledger(self.runs / "jobs")
 
-    def add(self, config: RunConfig) -> Job:
-        """The job with these settings, after that of its teacher.
+    @cached_property
+    def _names(self) -> RunNames:
+        return RunNames(self.runs)
 
-        Edits that the table makes do not exist yet, so their folders' names and reviews stand for them.
-        """
-        teacher = self._teacher(config).name if config.teacher and not config.teacher.run else None
+    def add(self, config: RunConfig, row: Row | None = None) -> Job:
+        """The job with these settings, after that of its teacher."""
         edits, before = [folder for folder in config.pairs if folder in self.edits], self._before_edits(config)
+        if config.precision == "auto":
+            images = self.manifests.of(before).inputs.are_images
+            begun = self._precisions.get(row) or self._precisions.get(None)
+            precision = begun if images and begun else planned_precision(config, images)
+            config = config.model_copy(update={"precision": precision})
+        teacher = self._teacher(config).name if config.teacher and not config.teacher.run else None
         key = data_key(before), config.teacher.run if config.teacher else None
         if key not in self._fingerprints:
             self._fingerprints[key] = run_fingerprint(before, self.manifests.of(before))
         fingerprint = self._fingerprints[key]
-        made = [[folder.name, *self._reviews[folder]] for folder in edits]
-        digest = stable_hash(config.identity(), fingerprint, *made, *[teacher] * _teacher_from_file(config))
-        name = f"{config.data['name']}-{'+'.join(Path(part).stem for part in config.method.split('+'))}-{digest[:12]}"
-        data = {part: fingerprint[part] for part in ("labels", "inputs", *["pairs"] * (not edits))}
-        return self.jobs.setdefault(name, Job(name, config, teacher, edits, data))
+        identity = Identity(config, fingerprint, [[folder.name, *self._reviews[folder]] for folder in edits], teacher)
+        name, checked = self._names.of(identity), ["labels", "inputs"] if edits else ["labels", "inputs", "pairs"]
+        data = {part: fingerprint[part] for part in checked}
+        return self.jobs.setdefault(name, Job(name, config, teacher, edits, data, identity.model))
 
     def tasks(self, cluster: Cluster | None) -> list[WorkItem]:
-        """The shards of edits, then the runs."""
+        """The shards of edits, then the runs. Of runs that differ in their rules alone, one trains for all."""
         shards = {folder: job.tasks(cluster, self.ledger) for folder, job in self.edits.items()}
         labels = {job.name: _label(trial) for trial, job in self.cells}
         tasks = [task for own in shards.values() for task in own]
+        trainers = {job.model: name for name, job in self.jobs.items() if RunFolder(self.runs / name).finished}
         for name, job in self.jobs.items():
-            config, teacher = job.config, [job.teacher] if job.teacher else []
+            config, trainer = job.config, trainers.setdefault(job.model, name)
             settings = {
                 "config": config.plain(),
                 "teacher": job.teacher and str(self.runs / job.teacher),
                 "edits": {str(folder): self._reviews[folder] for folder in job.edits},
                 "data": job.data,
+                "trained_in": None if trainer == name else str(self.runs / trainer),
             }
             label = labels.get(name, f"a teacher: {config.method} on {config.data['name']}, seed {config.seed}")
-            needs = [*(task.name for folder in job.edits for task in shards[folder]), *teacher]
+            needs = [task.name for folder in job.edits for task in shards[folder]]
+            if job.teacher:
+                needs.append(job.teacher)
+            if trainer != name and not RunFolder(self.runs / trainer).finished:
+                needs.append(trainer)
             size = config.machine.nodes, config.machine.devices
             tasks.append(WorkItem(name, "run", label, str(self.runs / name), needs, settings, *size))
         return tasks
@@ -176,7 +201,10 @@ class Plan:
         """The jobs of trials with the same data."""
         trial, first = next(iter(configs.values()))
         pairs = self._pair_folders(trial.data, first, editor)
-        jobs = {index: self.add(config.model_copy(update={"pairs": pairs})) for index, (_, config) in configs.items()}
+        jobs = {
+            index: self.add(config.model_copy(update={"pairs": pairs}), (trial.data, trial.method))
+            for index, (trial, config) in configs.items()
+        }
         rows = {trial.method: (trial, config) for trial, config in configs.values()}
         manifest = self.manifests.of(self._before_edits(first.model_copy(update={"pairs": pairs})))
         recipes = [self.edits[folder].recipe for folder in pairs if folder in self.edits]
@@ -214,17 +242,12 @@ def configure(spec: TableSpec, overrides: Settings) -> list[tuple[Trial, RunConf
     for trial in trials(spec, overrides):
         if trial.seed == spec.seeds[0] or "${seed}" in repr(trial.layers):
             try:
-                require_shareable(config := resolve(*trial.layers))
+                config = resolve(*trial.layers)
+                require_shareable(config, config.machine.size)
             except UserError as error:
                 raise UserError(f"In the row {trial.method} on {trial.data}: {error}") from None
         configs.append((trial, config.model_copy(update={"seed": trial.seed})))
     return configs
-
-
-def _teacher_from_file(config: RunConfig) -> bool:
-    """Whether a user's own YAML file defines the teacher, so that the student's settings do not show a change to it."""
-    teacher = config.teacher
-    return bool(teacher and not teacher.run and any(map(is_yaml, [*teacher.method.split("+"), teacher.backbone or ""])))
 
 
 def _label(trial: Trial) -> str:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -142,7 +143,14 @@ class Constraint(Part, ABC):
 
 
 class Solver(Part, ABC):
-    """Turns the objective and the constraints into one update."""
+    """Turns the objective and the constraints into one update.
+
+    Attributes:
+        returns_loss: `step` returns a loss for Lightning to descend, and takes no step itself. Only then can the
+            Trainer accumulate gradients or scale them for float16.
+    """
+
+    returns_loss: bool = False
 
     @abstractmethod
     def prepare(self, problem: Problem, inequalities: int) -> None:
@@ -152,7 +160,7 @@ class Solver(Part, ABC):
         """Called before each epoch, on every device."""
 
     @abstractmethod
-    def step(self, problem: Problem, batch: Batch) -> None:
+    def step(self, problem: Problem, batch: Batch) -> Tensor | None:
         """Update the weights once. `batch` comes from the run's sampler."""
 
 
@@ -171,3 +179,23 @@ class Rule(Part, ABC):
     @abstractmethod
     def forward(self, outputs: Outputs, group: Tensor, extras: Mapping[str, Tensor]) -> Outputs:
         """New outputs for a whole split, in natural order. No target is given, and for new inputs no `extras`."""
+
+    def finish_columns(self, columns: pd.DataFrame, view: "ViewLabels") -> pd.DataFrame:
+        """Change the columns that the predictions file holds for one view of a split."""
+        return columns
+
+
+class ViewLabels(NamedTuple):
+    """What is known of one version of a split's samples, besides their targets.
+
+    Attributes:
+        edit: The role of the edit that they show, if any.
+        group: The group that each shows.
+        extras: The manifest's extra numbers for them.
+        classes: The classes' names.
+    """
+
+    edit: str | None
+    group: Tensor
+    extras: Mapping[str, Tensor]
+    classes: list[str]

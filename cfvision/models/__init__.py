@@ -7,6 +7,7 @@ from cfvision.models.backbones import Backbone, CifarResNet, SmallCNN
 from cfvision.models.heads import Head, Linear
 from cfvision.models.layer_heads import Projected, Squashed
 from cfvision.models.mlp import MLP
+from cfvision.models.network import Network
 from cfvision.models.timm_backbone import Timm
 
-__all__ = ["MLP", "Backbone", "CifarResNet", "Head", "Linear", "Projected", "SmallCNN", "Squashed", "Timm"]
+__all__ = ["MLP", "Backbone", "CifarResNet", "Head", "Linear", "Network", "Projected", "SmallCNN", "Squashed", "Timm"]

@@ -20,10 +20,11 @@ class Backbone(nn.Module, ABC):
 
     Attributes:
         frozen: Nothing in it trains, batch statistics included. Without augmentation, its features are then cached.
-        takes_images: Whether it reads images or a table's rows.
+        takes_images: Whether it reads images or a table's rows; None if it may read either.
     """
 
-    takes_images = True
+    takes_images: bool | None = True
+    memory_format = torch.channels_last
 
     def __init__(self, frozen: bool = False) -> None:
         super().__init__()

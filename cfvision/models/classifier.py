@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from cfvision.data.augment import resize
+from cfvision.data.augment import centre_crop, model_inputs, resize
 from cfvision.errors import UserError
 from cfvision.models.backbones import Backbone
-from cfvision.models.heads import Head
+from cfvision.models.heads import Head, Linear
+from cfvision.models.network import Network
 from cfvision.models.task import Outputs, Task
 
 
@@ -18,26 +19,37 @@ class Classifier(nn.Module):
 
     Attributes:
         task: The task, with the backbone's widths filled in.
-        embedded: The inputs are the frozen backbone's cached features.
+        crops: Whether evaluation takes the middle of a larger image, and does not shrink it.
     """
 
-    def __init__(self, backbone: Backbone, head: Head, task: Task, fetch_weights: bool) -> None:
+    def __init__(self, backbone: Backbone, head: Head, task: Task, fetch_weights: bool, crops: bool = False) -> None:
         super().__init__()
-        if backbone.takes_images != task.images:
+        if backbone.takes_images not in (None, task.images):
             takes, holds = ("images", "a table") if backbone.takes_images else ("a table", "images")
             raise UserError(f"The backbone takes {takes}, and the data set holds {holds}. Choose another --backbone.")
         backbone.setup(task, fetch_weights)
         if backbone.frozen:
             backbone.requires_grad_(False)
-        self.backbone = backbone.to(memory_format=torch.channels_last)
+        self.backbone = backbone.to(memory_format=backbone.memory_format)
         self.task = replace(task, widths=_widths(backbone, task))
         head.setup(self.task)
-        self.head = head
-        self.embedded = False
+        if isinstance(backbone, Network) and type(head) is Linear and self.task.width == task.schema.outputs:
+            head.pass_through()
+        self.head, self.crops = head, crops
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters(), torch.empty(0)).device
+
+    def evaluation_inputs(self, stored: Tensor) -> Tensor:
+        """Stored images or rows as the model sees them outside training, on its device."""
+        size, stored = self.task.input_size, stored.to(self.device)
+        return model_inputs(centre_crop(stored, size) if self.crops else stored, size)
 
     def forward_features(self, inputs: Tensor, keep: Collection[str] = ()) -> tuple[Tensor, Tensor | None]:
         """The float32 features, and the feature map if it is to be kept."""
-        if self.embedded:
+        if self.task.images and inputs.ndim == 2:  # A frozen backbone's cached features.
             return inputs, None
         features, feature_map = self.backbone(resize(inputs, self.task.input_size))
         return features.float(), feature_map.float() if "feature_map" in keep else None
@@ -52,8 +64,10 @@ class Classifier(nn.Module):
     ) -> Outputs:
         """The head's outputs and the features. For a training batch's twins, `beside` is its samples' outputs."""
         with torch.autocast(features.device.type, enabled=False):
-            given = features, group, target
-            outputs = self.head(*given) if beside is None else self.head.twins(*given, beside)
+            if beside is None:
+                outputs = self.head(features, group, target)
+            else:
+                outputs = self.head.twins(features, group, target, beside)
         return replace(outputs, features=features, feature_map=feature_map)
 
     def forward(self, inputs: Tensor, group: Tensor, keep: Collection[str] = ()) -> Outputs:
@@ -66,7 +80,8 @@ def _widths(backbone: Backbone, task: Task) -> dict[str, int]:
     shape = (3, task.input_size, task.input_size) if task.images else (task.input_size,)
     try:
         with torch.no_grad():
-            features, feature_map = backbone.eval()(torch.zeros(1, *shape))
+            device = next(backbone.parameters(), torch.empty(0)).device
+            features, feature_map = backbone.eval()(torch.zeros(1, *shape, device=device))
     except (RuntimeError, AssertionError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

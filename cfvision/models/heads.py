@@ -39,6 +39,10 @@ class Linear(Head):
         self.layers = nn.Sequential(*hidden, nn.Dropout(self.dropout), last)
         self.target_scale = task.schema.target_scale
 
+    def pass_through(self) -> None:
+        """Take the features for the logits, behind a network that is a classifier already."""
+        self.layers, self.target_scale = nn.Sequential(), []
+
     def forward(self, features: Tensor, group: Tensor, target: Tensor | None = None) -> Outputs:
         logits = self.layers(features)
         if self.target_scale:  # The weights stay near 1 whatever the target's unit, which the outputs keep.

@@ -1,7 +1,8 @@
 """What a part may know about its run, what it returns, and the base that all parts share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,11 @@ class Task:
     batch_size: int
     widths: dict[str, int] = field(default_factory=dict)
     teacher_widths: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> "Task":
+        """The task that `asdict` stored."""
+        return replace(cls(**fields), schema=Schema(**fields["schema"]))
 
     @property
     def width(self) -> int:
@@ -119,12 +125,14 @@ class Part(nn.Module):
         needs_groups: It needs each sample's group at inference.
         needs_teacher: It reads `outputs.teacher`.
         keep: The outputs besides the logits that it reads: `features`, `feature_map`.
+        version: Raise it when the part's results change, so that tables train its runs again.
     """
 
     needs_pairs: bool = False
     needs_groups: bool = False
     needs_teacher: bool = False
     keep: tuple[str, ...] = ()
+    version: int = 1
 
     def setup(self, task: Task) -> None:
         """Create layers and buffers, or raise `UserError` if the part cannot serve this task."""

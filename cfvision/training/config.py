@@ -5,14 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from cfvision.config.identity import part_identity, raised_versions
+from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings
 from cfvision.config.ranges import OpenShare
-from cfvision.config.settings import STRICT
+from cfvision.config.settings import STRICT, complete, validate
 from cfvision.data.augment import Augment
 
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")
 NAMED_PARTS = ("terms", "constraints", "rules")
 METHOD_SETTINGS = ("method", "aug", "teacher", *SINGLE_PARTS, *NAMED_PARTS)
+# Labels, folders for which hashes of their content stand, the machine, and the parts, which are listed one by one.
+NOT_DECISIVE: dict[str, Any] = dict.fromkeys(
+    ("format", "method", "root", "pairs", "machine", "loggers", "data", "backbone", *SINGLE_PARTS, *NAMED_PARTS), True
+) | {"teacher": {"run"}}
 
 
 class OptimizerConfig(BaseModel):
@@ -82,7 +88,7 @@ class RunConfig(BaseModel):
     """Everything that decides a run. docs/training.md describes each setting."""
 
     model_config = STRICT
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     method: str = "erm"
     data: Settings
     root: Path | None = None
@@ -106,13 +112,36 @@ class RunConfig(BaseModel):
     solver: Settings
     rules: dict[str, Settings] = {}
     teacher: TeacherConfig | None = None
+    callbacks: list[Settings] = []
+    loggers: list[Settings] = []
     machine: MachineConfig = MachineConfig()
+
+    @classmethod
+    def stored(cls, settings: Settings) -> "RunConfig":
+        """Complete settings that any release wrote."""
+        return validate(cls, upgrade_settings(settings))
 
     def plain(self) -> Settings:
         """The settings as plain data."""
         return self.model_dump(mode="json")
 
+    def parts(self) -> dict[str, Settings]:
+        """The settings of the data, the backbone and each part of the method, by their place."""
+        parts = {name: getattr(self, name) for name in ("data", "backbone", *SINGLE_PARTS)}
+        parts["backbone"] = {name: value for name, value in self.backbone.items() if name != "name"}
+        return parts | {f"{kind}.{name}": part for kind in NAMED_PARTS for name, part in getattr(self, kind).items()}
+
+    def part_versions(self) -> dict[str, int]:
+        """The version of each part whose results have changed since it was written."""
+        return raised_versions(self.parts())
+
     def identity(self) -> Settings:
-        """The settings that decide the result. Folders are left out, since hashes of their content stand for them."""
-        places: Any = {"root": True, "pairs": True, "machine": True, "teacher": {"run"}}
-        return self.model_dump(mode="json", exclude=places) | {"rule_order": list(self.rules)}
+        """The settings that decide the result and differ from their defaults, but for the precision."""
+        own = self.model_dump(mode="json", exclude=NOT_DECISIVE | {"precision": True}, exclude_defaults=True)
+        parts = {where: part_identity(part, where) for where, part in self.parts().items()}
+        return own | parts | ({"rule_order": list(self.rules)} if len(self.rules) > 1 else {})
+
+    def decisive(self) -> Settings:
+        """All settings that decide the result, to say how two runs differ."""
+        parts = {where: complete(part, where) for where, part in self.parts().items()}
+        return self.model_dump(mode="json", exclude=NOT_DECISIVE) | parts | {"rule_order": list(self.rules)}

@@ -1,156 +1,135 @@
-"""Run Lightning's loop, with a checkpoint after each epoch."""
+"""The `Trainer` of `cfvision train`, with a checkpoint after each epoch."""
 
-import logging
-import signal
-import threading
 import time
-import warnings
-from functools import partial
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
+from cfvision.config.settings import construct
 from cfvision.errors import UserError
-from cfvision.training.crew import together
+from cfvision.training.config import RunConfig
+from cfvision.training.datamodule import FairDataModule
 from cfvision.training.folder import RunFolder
-from cfvision.training.inputs import open_readers
-from cfvision.training.memory import keep_freed_memory
 from cfvision.training.module import FairModule
-from cfvision.training.plugins import CrewEnvironment, ExplicitDDP, WholeCheckpoints
-from cfvision.training.shared_norm import global_statistics
-from cfvision.training.step.distributed import place
+from cfvision.training.processes import cluster_environment, require_spawnable
+from cfvision.training.step.problem import Diverged
 from cfvision.training.trained import load_weights
-from cfvision.utils.csvio import write_table
-from cfvision.utils.terminal import log, progress
+from cfvision.utils.terminal import log
+from cfvision.utils.trainers import AtomicCheckpointIO, PassOnSignals, StepProgress, quiet_lightning
 
-SECONDS_BETWEEN_LINES = 20
-# Lightning's advice on workers and idle GPUs, and torch's on a schedule that moves when a solver steps by itself.
-NOISE = ".*(does not have many workers|available but not used|in eval mode|lr_scheduler.step|`srun` command|LeafSpec).*"
+PRECISIONS: dict[str, Any] = {"float32": "32-true", "bfloat16": "bf16-mixed"}
 
 
-class Keeper(Callback):
-    """Ends each epoch: validation, logs, and a checkpoint that replaces the last one only once it is whole."""
+class RunCheckpoint(Checkpoint):
+    """Ends each epoch: extends the history, stops early if it should, and saves the run.
 
-    def __init__(self, folder: RunFolder, label: str) -> None:
-        self.folder, self.label = folder, label
-        self.handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    Attributes:
+        history: One row of mean training values and validation metrics for each finished epoch.
+        best: With early stopping, the model's weights at the lowest validation loss.
+        stopped: Whether early stopping, or a user's callback, has ended the run.
+    """
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, FairModule)
-        self._restore_handlers()
-        self.bar, self.began = progress(), time.monotonic()
-        self.last_line = self.began
-        self.began -= module.history[-1]["seconds"] if module.history else 0
-        steps = int(trainer.num_training_batches)
-        self.task = self.bar.add_task(
-            self.label, total=module.config.epochs * steps, completed=len(module.history) * steps
-        )
-        if trainer.is_global_zero:
-            self.bar.start()
+    def __init__(self, path: Path, patience: int | None) -> None:
+        self.path, self.patience = path, patience
+        self.history: list[dict[str, float]] = []
+        self.best: dict[str, Tensor] = {}
+        self.stopped = False
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.bar.advance(self.task)
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        """Carry on from a checkpoint."""
+        self.history, self.best = checkpoint["history"], checkpoint["best"]
+        self.stopped = checkpoint.get("stopped") or self._stalled()
+
+    def on_train_start(self, *_: Any) -> None:
+        self.began = time.monotonic() - (self.history[-1]["seconds"] if self.history else 0)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, FairModule)
-        module.finish_epoch()
-        row = module.history[-1]
-        row["seconds"] = time.monotonic() - self.began
-        trainer.should_stop = module.stalled
-        trainer.save_checkpoint(self.folder.checkpoint)  # Every process joins in, and only the first writes.
-        if not trainer.is_global_zero:
-            return
-        for logger in trainer.loggers:
-            logger.log_metrics(row, step=len(module.history))
-        status = (
-            f"{self.label}, epoch {len(module.history)}/{module.config.epochs}, validation loss {row['val/loss']:.3f}"
-        )
-        self.bar.update(self.task, description=status)
-        if self.bar.disable and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            log.info(status)
-            self.last_line = time.monotonic()
+        timing = {"epoch": len(self.history) + 1.0, "seconds": time.monotonic() - self.began}
+        self.history.append(timing | module.epoch_metrics)
+        if self.patience and self._epochs_since_best() == 0:
+            state = _changing(module, module.model.state_dict(), "backbone.")
+            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
+        self.stopped = trainer.should_stop = trainer.should_stop or self._stalled()
+        trainer.save_checkpoint(self.path)  # Every process joins in, and only the first writes.
 
-    def on_train_end(self, *_: Any) -> None:
-        self.bar.stop()
+    def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        state = _changing(module, checkpoint["state_dict"], "method.model.backbone.")
+        checkpoint.update(history=self.history, best=self.best, stopped=self.stopped, state_dict=state)
 
-    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
-        if hasattr(self, "bar"):
-            self.bar.stop()
-        if isinstance(exception, KeyboardInterrupt):  # Lightning would exit, where the caller should hear of it.
-            self._restore_handlers()
-            raise exception
+    def _epochs_since_best(self) -> int:
+        return len(self.history) - 1 - int(np.argmin([row["val/loss"] for row in self.history]))
 
-    def _restore_handlers(self) -> None:
-        """On SIGTERM Lightning exits with status 0, so that a scheduler would take a preempted run for finished."""
-        for number, handler in self.handlers.items():
-            if handler is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(number, handler)
+    def _stalled(self) -> bool:
+        return bool(self.patience and self._epochs_since_best() >= self.patience)
 
 
-def fit(module: FairModule, folder: RunFolder, device: torch.device) -> None:
-    """Train from the folder's checkpoint, if any, and leave the module with its final weights on the CPU."""
-    for parent in folder.path, folder.checkpoint.parent:
-        for leftover in parent.glob(".partial-*"):  # Of a process that was killed while it wrote.
-            leftover.unlink()
-    resumed = _restore(module, folder)
-    if resumed:
-        log.info(f"Resuming {folder.path} after epoch {len(module.history)}.")
-    if len(module.history) < module.config.epochs and not module.stalled:
-        together(module.config.machine, partial(_run_trainer, module, folder, device, resumed))
-        _restore(module, folder)
-    module.model.load_state_dict(module.best, strict=False)
-    write_table(folder.path / "history.csv", pd.DataFrame(module.history).astype({"epoch": int}))
-
-
-def _restore(module: FairModule, folder: RunFolder) -> bool:
-    if not folder.checkpoint.exists():
-        return False
-    checkpoint = load_weights(folder.checkpoint)
-    module.cpu().load_state_dict(checkpoint["state_dict"], strict=False)
-    module.on_load_checkpoint(checkpoint)
-    return True
-
-
-def _run_trainer(module: FairModule, folder: RunFolder, device: torch.device, resumed: bool) -> None:
-    if device.type == "cpu":
-        keep_freed_memory()
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
-    config, several = module.config, module.config.machine.size > 1
-    if place()[0] >= config.machine.devices:
-        _open_own_cache(module, device)
-    with warnings.catch_warnings(), global_statistics(module.model.backbone):
-        warnings.filterwarnings("ignore", NOISE)
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=config.machine.devices,
-            num_nodes=config.machine.nodes,
-            strategy=ExplicitDDP() if several else "auto",
-            plugins=[CrewEnvironment(config.machine.devices), WholeCheckpoints()],
-            use_distributed_sampler=False,
-            max_epochs=config.epochs,
-            log_every_n_steps=1,
-            logger=TensorBoardLogger(folder.path, name="logs", version="", default_hp_metric=False),
-            callbacks=[Keeper(folder, f"{config.method} on {config.data['name']}")],
-            default_root_dir=folder.path,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        )
+def fit(
+    module: FairModule, data: FairDataModule, folder: RunFolder, start: Path, device: torch.device, precision: str
+) -> list[dict[str, float]]:
+    """Train from the checkpoint `start`, if any. Leave the final weights in the module, and give the history."""
+    config, keeper = module.config, RunCheckpoint(folder.checkpoint, module.config.early_stop)
+    if start.exists():
+        keeper.restore(checkpoint := load_weights(start))
+        module.on_load_checkpoint(checkpoint)
+        module.load_state_dict(checkpoint["state_dict"])
+    if len(keeper.history) < config.epochs and not keeper.stopped:
+        if keeper.history:
+            log.info(f"Resuming {folder.path} after epoch {len(keeper.history)}.")
         try:
-            trainer.fit(module.train(), ckpt_path=folder.checkpoint if resumed else None, weights_only=True)
+            with quiet_lightning():
+                trainer = _trainer(config, folder, keeper, device, precision)
+                if config.machine.size > 1 and not cluster_environment(config.machine).creates_processes_externally:
+                    require_spawnable([*module.modules(), *trainer.callbacks])  # type: ignore[attr-defined]
+                trainer.fit(module, data, ckpt_path=start if keeper.history else None, weights_only=True)
+        except Diverged as error:
+            kept = len(keeper.history)
+            state = f"The checkpoint of epoch {kept} is kept." if kept else "No epoch had finished."
+            advice = "Try a lower optimizer.lr or smaller weights on the terms, with a new --out."
+            raise UserError(f"{error} {state} {advice}") from None
         except torch.OutOfMemoryError:
             raise UserError(
                 "The device ran out of memory. Lower --batch-size or --image-size, with a new --out."
             ) from None
+        except (ProcessExitedException, ProcessRaisedException) as error:
+            raise UserError(f"The process on a device stopped: {str(error).strip().splitlines()[-1]}") from error
+        keeper.restore(load_weights(folder.checkpoint))  # Processes that Lightning started had copies of their own.
+    module.model.load_state_dict(keeper.best, strict=False)
+    return keeper.history
 
 
-def _open_own_cache(module: FairModule, device: torch.device) -> None:
-    """On another node, the leader's cache may be out of reach."""
-    model, side = module.model, module.config.augment.stored_side(module.config.image_size)
-    embedded, model.embedded = model.embedded, False
-    module.maker.readers = open_readers(module.maker.manifest, side, model.to(device) if embedded else None)
-    model.embedded = embedded
+def _trainer(config: RunConfig, folder: RunFolder, keeper: Callback, device: torch.device, precision: str) -> Trainer:
+    machine, environment = config.machine, cluster_environment(config.machine)
+    strategy = DDPStrategy(start_method="popen" if environment.creates_processes_externally else "spawn")
+    own = [PassOnSignals(), StepProgress(f"{config.method} on {config.data['name']}", "val/loss"), keeper]
+    tensorboard = TensorBoardLogger(folder.path, name="logs", version="", default_hp_metric=False)
+    return Trainer(
+        accelerator=device.type,
+        devices=machine.devices,
+        num_nodes=machine.nodes,
+        strategy=strategy if machine.size > 1 else "auto",
+        plugins=[environment, AtomicCheckpointIO()],
+        precision=PRECISIONS[precision],
+        max_epochs=config.epochs,
+        num_sanity_val_steps=0,
+        logger=[tensorboard, *(construct(part, Logger, "loggers") for part in config.loggers)],
+        callbacks=[*(construct(part, Callback, "callbacks") for part in config.callbacks), *own],
+        default_root_dir=folder.path,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+def _changing(module: Any, state: dict[str, Tensor], backbone: str) -> dict[str, Tensor]:
+    """A frozen backbone is built anew, and not stored after each epoch."""
+    if not module.model.backbone.frozen:
+        return state
+    return {name: tensor for name, tensor in state.items() if not name.startswith(backbone)}

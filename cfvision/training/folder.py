@@ -14,12 +14,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from cfvision.audit import audit, read_predictions
+from cfvision.config.migrations import format_1_part_versions, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, some
 from cfvision.utils.files import check_format, read_versioned, write_json, write_text
 
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("cfvision", "torch", "lightning", "timm", "numpy", "pandas", "pillow")
 CONFIG_HEADER = """\
 # Every part is written out, so the names of the method, backbone and data here are only labels.
@@ -80,7 +81,12 @@ class RunFolder:
         """`config.yaml`: the resolved settings."""
         settings = read_yaml(self.path / "config.yaml")
         check_format(settings.get("format"), FORMAT, self.path / "config.yaml")
-        return settings
+        return upgrade_settings(settings)
+
+    def part_versions(self) -> dict[str, int]:
+        """The versions that the run's parts had, where they were above 1."""
+        info = self.info()
+        return dict(info["part_versions"]) if info["format"] > 1 else format_1_part_versions(info, self.settings())
 
     def schema(self) -> Schema:
         """The classes and groups."""

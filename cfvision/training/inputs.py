@@ -42,6 +42,7 @@ def open_readers(manifest: Manifest, side: int, frozen: Classifier | None = None
         inputs=reader(manifest.inputs),
         edited={role: reader(pair.edited) for role, pair in twins.items()},
         factual={role: reader(pair.factual) for role, pair in twins.items() if pair.factual is not None},
+        features=frozen is not None,
     )
 
 
@@ -49,9 +50,9 @@ def _features(source: Source, side: int, model: Classifier, weights: str) -> Rea
     size = model.task.input_size
 
     def fill(file: BinaryIO) -> None:
-        with evaluating(model, next(model.head.parameters()).device), progress() as bar:
+        with evaluating(model, model.device), progress() as bar:
             done = bar.add_task("Computing features", total=len(source))
-            for inputs in input_batches(model, source.reader(side), np.arange(len(source)), size):
+            for inputs in input_batches(model, source.reader(side), np.arange(len(source))):
                 file.write(model.forward_features(inputs)[0].cpu().numpy().tobytes())
                 bar.advance(done, len(inputs))
 

@@ -4,11 +4,11 @@ import os
 
 import torch
 
-from cfvision.config.presets import Settings
 from cfvision.config.settings import part_class
 from cfvision.errors import UserError
-from cfvision.training.config import NAMED_PARTS, SINGLE_PARTS, MachineConfig, RunConfig
+from cfvision.training.config import MachineConfig, RunConfig
 from cfvision.utils.cores import count_cores
+from cfvision.utils.hardware import has_bfloat16
 
 MAX_WORKERS = 8
 
@@ -22,32 +22,29 @@ def pick_device(machine: MachineConfig) -> torch.device:
     return torch.device(name)
 
 
-def require_shareable(config: RunConfig) -> None:
+def require_shareable(config: RunConfig, processes: int) -> None:
     """Refuse several devices for a batch too small to divide, or a part whose class sets `single_device`."""
-    if config.machine.size == 1:
+    if processes == 1:
         return
-    if config.batch_size < 2 * config.machine.size:
-        raise UserError(f"A batch of {config.batch_size} is too small for {config.machine.size} devices: each needs 2.")
-    for where, part in configured_parts(config).items():
+    if config.batch_size < 2 * processes:
+        raise UserError(f"A batch of {config.batch_size} is too small for {processes} devices: each needs 2.")
+    for where, part in config.parts().items():
         if getattr(part_class(part, where), "single_device", False):
             raise UserError(f"The {where} of this run ({part['class_path']}) runs on one device only. Use --devices 1.")
-
-
-def configured_parts(config: RunConfig) -> dict[str, Settings]:
-    """The settings of the backbone and of each part of the method, by their place."""
-    named = {f"{kind}.{name}": part for kind in NAMED_PARTS for name, part in getattr(config, kind).items()}
-    return {name: getattr(config, name) for name in ("backbone", *SINGLE_PARTS)} | named
 
 
 def pick_precision(config: RunConfig, device: torch.device, images: bool) -> str:
     """bfloat16 for an image backbone on hardware that multiplies it natively. Evaluation is always float32."""
     if config.precision != "auto":
         return config.precision
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_amx_tile_supported()
-    return "bfloat16" if images and native else "float32"
+    return "bfloat16" if images and has_bfloat16(device) else "float32"
+
+
+def planned_precision(config: RunConfig, images: bool) -> str:
+    """The precision of a run that may be sent to other machines. GPUs that are not here are taken to have bfloat16."""
+    if config.machine.accelerator == "cuda" and not torch.cuda.is_available():
+        return "bfloat16" if images else "float32"
+    return pick_precision(config, pick_device(MachineConfig(accelerator=config.machine.accelerator)), images)
 
 
 def pick_workers(machine: MachineConfig, device: torch.device, images: bool) -> int:

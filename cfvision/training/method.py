@@ -1,6 +1,6 @@
 """The parts of a run, built from its settings and checked against each other."""
 
-from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -8,36 +8,37 @@ import torch
 from torch import nn
 
 from cfvision.config.settings import build
-from cfvision.data.manifest import SPLITS, Manifest
-from cfvision.data.sources import ImageSource
+from cfvision.data.batch import Batch
+from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.methods.parts import Constraint, Rule, Solver, Term
 from cfvision.models.backbones import Backbone
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Head
-from cfvision.models.task import Part, Task
+from cfvision.models.task import Outputs, Part, Task
 from cfvision.training.config import RunConfig
 from cfvision.utils.files import stable_seed
 
 
 def describe_task(config: RunConfig, manifest: Manifest) -> Task:
     """The sizes that the parts are built for."""
-    for split in SPLITS:
-        if (count := len(manifest.rows(split))) < (2 if split == "train" else 1):
-            raise UserError(f"The {split} split of {manifest.name} has {count} samples, too few for a run.")
     schema, train = manifest.schema, manifest.frame.iloc[manifest.rows("train")]
     counts = np.zeros((len(schema.groups), schema.outputs), int)
     np.add.at(counts, (train["group"], train["target"] if schema.classes else pd.Series(0, train.index)), 1)
-    images = isinstance(manifest.inputs, ImageSource)
+    images = manifest.inputs.are_images
     size = config.image_size if images else manifest.inputs.reader(0)(np.arange(1)).shape[1]
-    return Task(schema, size, images, counts.tolist(), min(config.batch_size, len(train)))
+    return Task(schema, size, images, counts.tolist(), max(1, min(config.batch_size, len(train))))
 
 
-def build_classifier(config: RunConfig, task: Task, fetch_weights: bool) -> Classifier:
-    """The untrained model. Its random weights follow the run's seed."""
+def build_classifier(
+    config: RunConfig, task: Task, fetch_weights: bool, network: nn.Module | None = None
+) -> Classifier:
+    """The untrained model, around a user's network if there is one. Its random weights follow the run's seed."""
     torch.manual_seed(stable_seed("weights", config.seed))
-    backbone = build({name: value for name, value in config.backbone.items() if name != "name"}, Backbone, "backbone")
-    return Classifier(backbone, build(config.head, Head, "head"), task, fetch_weights)
+    backbone = build(config.parts()["backbone"], Backbone, "backbone")
+    if network is not None:
+        backbone.holding(network)
+    return Classifier(backbone, build(config.head, Head, "head"), task, fetch_weights, config.augment.centre_crop)
 
 
 def build_parts(config: RunConfig, name: str, kind: type, task: Task) -> nn.ModuleDict:
@@ -56,17 +57,20 @@ class Method(nn.Module):
         keep: The outputs besides the logits that training must provide.
     """
 
-    def __init__(self, config: RunConfig, task: Task, teacher: Classifier | None) -> None:
+    rules: nn.ModuleDict
+
+    def __init__(self, config: RunConfig, task: Task, fetch_weights: bool, network: nn.Module | None = None) -> None:
         super().__init__()
-        task = replace(task, teacher_widths=teacher.task.widths if teacher else {})
-        self.model = build_classifier(config, task, fetch_weights=not (config.teacher and config.teacher.initialise))
+        from_teacher = bool(config.teacher and config.teacher.initialise)
+        self.model = build_classifier(config, task, fetch_weights and not from_teacher, network)
         self.loss: Term = build(config.loss, Term, "loss")
         self.solver: Solver = build(config.solver, Solver, "solver")
         for part in self.loss, self.solver:
             part.setup(self.model.task)
         self.terms = build_parts(config, "terms", Term, self.model.task)
         self.constraints = build_parts(config, "constraints", Constraint, self.model.task)
-        self.rules = build_parts(config, "rules", Rule, self.model.task)
+        # No submodule: rules stay on the CPU and out of checkpoints, since they are fitted after training.
+        vars(self)["rules"] = build_parts(config, "rules", Rule, self.model.task)
         training = [part for part in self.parts().values() if not isinstance(part, Rule)]
         self.pairs = config.aug or any(part.needs_pairs for part in training)
         self.needs_teacher = any(part.needs_teacher for part in training)
@@ -77,17 +81,30 @@ class Method(nn.Module):
         named = {name: part for group in (self.terms, self.constraints, self.rules) for name, part in group.items()}
         return {"head": self.model.head, "loss": self.loss, "solver": self.solver} | named  # type: ignore[return-value]
 
-    def check(self, config: RunConfig, manifest: Manifest) -> None:
-        """Refuse data that the parts cannot train on."""
+    def achieved(self, outputs: Outputs, batch: Batch) -> dict[str, float]:
+        """What the constraints report for a whole split."""
+        reports = {name: cast(Part, part).report(outputs, batch) for name, part in self.constraints.items()}
+        figures = {f"{name}.{key}": value for name, report in reports.items() for key, value in report.items()}
+        return {name: value for name, value in figures.items() if value is not None}
+
+    def can_cache_features(self, config: RunConfig) -> bool:
+        """Whether a sample's features never change, and nothing in training needs its pixels."""
+        fixed = self.model.backbone.frozen and self.model.task.images and not config.augment.active
+        return fixed and "feature_map" not in self.keep and not self.needs_teacher
+
+    def check(self, config: RunConfig, manifest: Manifest, training: bool = True) -> None:
+        """Refuse data that the parts cannot work on."""
         if len(self.parts()) < 3 + len(self.terms) + len(self.constraints) + len(self.rules):
             raise UserError("Each term, constraint and rule needs a name of its own, other than head, loss and solver.")
         twins = manifest.twins.get("cf")
-        if self.pairs and not (twins and len(twins.find(manifest.rows("train"))[0])):
+        if training and self.pairs and not (twins and len(twins.find(manifest.rows("train"))[0])):
             remedy = "Make them with `cfvision edit`, and pass the folder as --pairs."
             raise UserError(
                 f"The method {config.method} needs counterfactual pairs in the training split, and this "
                 f"{manifest.name} has none. {remedy if self.model.task.images else 'Only images have pairs.'}"
             )
+        if self.rules and not len(manifest.rows("val")):
+            raise UserError(f"The method {config.method} fits its rules on validation data, and there is none.")
         reads_groups = any(part.needs_groups for part in self.parts().values())
         if reads_groups or (config.aug and self.loss.reads_groups):
             require_shown_groups(manifest)

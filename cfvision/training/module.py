@@ -1,327 +1,290 @@
-"""The one Lightning module. It joins a method's parts, and never asks which method is running."""
+"""The Lightning module."""
 
+import json
 import math
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
-from functools import reduce
-from typing import Any, cast
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
 
-import numpy as np
+import pandas as pd
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
-from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
-from torch.utils.data import DataLoader
 
-from cfvision.config.settings import build
-from cfvision.data.augment import model_inputs
-from cfvision.data.batch import Batch, BatchMaker, labels
-from cfvision.data.samplers import Sampler
-from cfvision.data.sources import Rows
+from cfvision.config.migrations import upgrade_checkpoint
+from cfvision.config.settings import merge
+from cfvision.data.batch import Batch
+from cfvision.data.loaders import ViewInputs
 from cfvision.errors import UserError
-from cfvision.methods.parts import Constraint, Factors, Term
 from cfvision.models.classifier import Classifier
-from cfvision.models.task import Outputs
+from cfvision.models.task import Task
 from cfvision.training.config import RunConfig
-from cfvision.training.evaluation.inference import evaluating, infer_split, predictions_frame, with_twins
-from cfvision.training.folder import FORMAT, audit_frame
-from cfvision.training.machine import pick_workers
-from cfvision.training.method import Method
-from cfvision.training.step.batch_norm import SharedStatistics
-from cfvision.training.step.distributed import average, gather, place
-from cfvision.training.step.draws import Strata
+from cfvision.training.datamodule import FairDataModule
+from cfvision.training.evaluation.inference import View, join_views, predict_views, predictions_frame
+from cfvision.training.evaluation.metrics import split_metrics, validation_loss
+from cfvision.training.folder import FORMAT
+from cfvision.training.method import Method, describe_task
+from cfvision.training.step.distributed import Processes
 from cfvision.training.step.optimizers import build_optimizer, build_schedule
+from cfvision.training.step.problem import TrainingProblem
 from cfvision.training.step.teacher import Teacher
-from cfvision.training.winograd import MinimalFiltering, filtering_pays
-from cfvision.utils.files import stable_seed
-
-VALIDATION_METRICS = ("accuracy", "balanced_accuracy", "deo", "dp", "cd", "mse")
-
-
-class EpochPlan:
-    """The rows and seed of each batch of the coming epoch. An incomplete last batch is dropped."""
-
-    def __init__(self, module: "FairModule") -> None:
-        self.module, self.rows = module, module.maker.manifest.rows("train")
-        self.size = module.model.task.batch_size
-
-    def __len__(self) -> int:
-        return len(self.rows) // self.size
-
-    def __iter__(self) -> Iterator[tuple[Rows, int]]:
-        order, random = self.order()
-        for start in range(0, len(self) * self.size, self.size):
-            yield order[start : start + self.size], int(random.integers(2**62))
-
-    def order(self) -> tuple[Rows, np.random.Generator]:
-        """The epoch's rows, and the generator that drew them."""
-        random = np.random.default_rng(self.module.epoch_seed("order"))
-        return self.rows[self.module.sampler.order(self.module.maker.manifest.frame.iloc[self.rows], random)], random
+from cfvision.training.teachers import given_teacher, start_from
+from cfvision.training.trained import TrainedModel
+from cfvision.training.trainer_support import TRAINER_SETTINGS, planned_steps, require_supported, synchronise_norms
+from cfvision.utils.files import check_format
 
 
 class FairModule(LightningModule):
-    """Trains a method, and is the `Problem` that its solver sees.
+    """A classifier with a fairness method, for any `Trainer` and a `FairDataModule`.
 
-    All randomness restarts from the seed and the epoch, so a run resumed after any epoch ends as an undisturbed one.
+    The model is built once the Trainer has shown it the data. Validation logs `val/loss`, `val/accuracy`, `val/deo`,
+    `val/cd` and others. Testing first fits the method's rules on validation data, and logs the same under `test/`.
+
+    Args:
+        method: A method's name, or several joined by `+`.
+        backbone: A backbone's name, or your own network. If that gives one output for each class, these are the
+            logits; otherwise they are features, and a head is added. By default, the data set's backbone.
+        teacher: For methods that distil: a run's folder, a trained `FairModule`, or a network that gives logits.
+        seed: Draws the first weights, the order and the augmentation. By default it comes from torch's generator.
+        **settings: Those of `cfvision train` that concern the method, such as `optimizer={"lr": 3e-4}` or
+            `**{"terms.cp.weight": 10}`.
 
     Attributes:
-        history: One row of mean training values and validation metrics for each finished epoch.
-        best: With early stopping, the model's weights at the lowest validation loss.
+        epoch_metrics: The unrounded figures of the last training epoch and its validation.
+
+    Example:
+        >>> import lightning as L
+        >>> data = FairDataModule("portraits", **{"data.samples": 200})
+        >>> trainer = L.Trainer(max_epochs=1, barebones=True)
+        >>> trainer.fit(FairModule("balanced+cp", "small-cnn"), data)
     """
 
-    def __init__(self, config: RunConfig, method: Method, maker: BatchMaker) -> None:
+    config: RunConfig
+    method: Method
+
+    def __init__(
+        self,
+        method: str = "erm",
+        backbone: str | nn.Module | None = None,
+        teacher: str | Path | nn.Module | None = None,
+        seed: int | None = None,
+        **settings: Any,
+    ) -> None:
         super().__init__()
-        self.automatic_optimization = False
-        self.strict_loading = False  # A frozen backbone is rebuilt, and not stored in each checkpoint.
-        self.config, self.method, self.maker = config, method, maker
-        self.sampler: Sampler = build(config.sampler, Sampler, "sampler")
-        self.teacher: Teacher | None = None
-        self.mixed = False
-        self.sampled: Batch | None = None
-        self.progress = 0.0
-        self.history: list[dict[str, float]] = []
-        self.best: dict[str, Tensor] = {}
-        self.recorded: dict[str, list[Any]] = {}
-        training = method.model, method.loss, method.terms, method.constraints
-        self.weights = [weight for part in training for weight in part.parameters() if weight.requires_grad]
-        self.terms = cast(list[Term], [method.loss, *method.terms.values()])
-        self.constraints = cast(dict[str, Constraint], dict(method.constraints))
-        self.strata = Strata(maker, any(constraint.by_class for constraint in self.constraints.values()))
-        self.stratum_size = max(2, self.model.task.batch_size // len(self.strata.pools))
-        for term in self.terms:
-            term.prepare(self)
-        method.solver.prepare(self, sum(constraint.size for constraint in self.constraints.values()))
+        for name in merge(settings).keys() & TRAINER_SETTINGS.keys():
+            raise UserError(f"The Trainer decides {name} here. Use its {TRAINER_SETTINGS[name]}.")
+        given = {"backbone": backbone, "teacher": teacher}
+        self.networks = {name: own for name, own in given.items() if isinstance(own, nn.Module)}
+        named = {name: own for name, own in given.items() if own is not None and name not in self.networks}
+        seed = int(torch.randint(2**31, ())) if seed is None else seed
+        # Plain data only, so that checkpoints load with `weights_only=True`.
+        self.save_hyperparameters(
+            json.loads(json.dumps({"method": method, "seed": seed} | named | settings, default=str))
+        )
+        self.epoch_metrics: dict[str, float] = {}
+        self._fixed = False
+
+    @classmethod
+    def from_config(cls, config: RunConfig, task: Task) -> "FairModule":
+        """The module of a run whose settings are complete. It is built at once."""
+        module = cls(config.method, seed=config.seed)
+        module._fixed = True
+        module._build(config, task, fetch_weights=True)
+        return module
 
     @property
     def model(self) -> Classifier:
+        """The backbone and the head."""
+        if not hasattr(self, "method"):
+            raise UserError("The module has no model yet. Trainer.fit builds it, once it has seen the data.")
         return self.method.model
 
-    @property
-    def optimizer(self) -> Optimizer:
-        return self.trainer.optimizers[0]
+    def forward(self, images: Tensor, group: Tensor | None = None) -> Tensor:
+        """The logits, before any rule, of images from 0 to 1. `group` holds indices, if the head reads them."""
+        if group is None:
+            if self.model.head.needs_groups:
+                raise UserError(f"The method {self.config.method} reads each sample's group. Pass it as `group`.")
+            group = torch.full((len(images),), -1, device=images.device)
+        return self.model(images, group).logits
 
-    def forward(self, batch: Batch) -> Outputs:
-        if self.sampled is None or not self.statistics.layers:
-            return self._outputs(batch)
-        if batch is self.sampled:
-            with self.statistics.lending():
-                return self._outputs(batch)
-        if not self.statistics.inputs:
-            with torch.enable_grad():
-                self.forward(self.sampled)
-        with self.statistics.borrowing():
-            return self._outputs(batch)
+    def use_teacher(self, teacher: Classifier) -> None:
+        """Distil from this model, and start from its weights if the settings say so."""
+        if self.config.teacher and self.config.teacher.initialise:
+            start_from(teacher, self.model)
+        self._teach(teacher)
 
-    def arithmetic(self) -> AbstractContextManager:
-        """The context in which the backbone and the teacher compute a training batch."""
-        if self.mixed:
-            return torch.autocast(self.device.type, torch.bfloat16)
-        return MinimalFiltering() if self.model.task.images and filtering_pays(self.device) else nullcontext()
+    def _teach(self, teacher: Classifier | None) -> None:
+        if teacher and self.method.needs_teacher:
+            self.problem.teacher = Teacher(teacher, self.method.keep)
 
-    def _outputs(self, batch: Batch) -> Outputs:
-        count, total, keep = len(batch), len(batch) + len(batch.paired), self.method.keep
-        inputs = model_inputs(batch.inputs, self.config.image_size, batch.crops)
-        with self.arithmetic():
-            features, feature_map = self.model.forward_features(inputs, keep)
-            teacher = self.teacher(batch, inputs) if self.teacher else None
-        if place()[1] > 1:  # Uneven shares may have used different amounts of randomness.
-            torch.manual_seed(int(self.reseeds.integers(2**62)))
-        features, feature_map = gather(features, total), None if feature_map is None else gather(feature_map, total)
+    def _build(self, config: RunConfig, task: Task, fetch_weights: bool) -> None:
+        self.config, self.method = config, Method(config, task, fetch_weights, self.networks.get("backbone"))
+        self.problem = TrainingProblem(self, self.method)
 
-        def decide(part: slice, group: Tensor, target: Tensor, beside: Outputs | None = None) -> Outputs:
-            own_map = None if feature_map is None else feature_map[part]
-            return self.model.forward_head(
-                features if total == count else features[part], own_map, group, target, beside
-            )
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(data, FairDataModule):
+            if stage == "predict" and hasattr(self, "method"):
+                return
+            raise UserError("Pass the Trainer a FairDataModule, which also takes your own Datasets.")
+        self._adapt(data, fitting=stage == "fit")
+        self.method.check(self.config, data.manifest, training=stage == "fit")
+        self.problem.processes = Processes(self.trainer.global_rank, self.trainer.world_size)
+        if stage == "fit":
+            require_supported(self.trainer, self.config, self.method.solver)
+            synchronise_norms(self.trainer, self.model)
+            self.automatic_optimization = self.method.solver.returns_loss
+        cached = self.method.can_cache_features(data.config) and not data.manifest.inputs.varies
+        frozen = self.model.to(self.trainer.strategy.root_device) if cached and stage == "fit" else None
+        self.problem.data = data.serve(self.method.pairs, self.config.seed, frozen)
 
-        outputs = decide(slice(count), batch.group, batch.target)
-        if teacher is not None:
-            outputs.teacher = teacher.map(lambda tensor: tensor[:count])
-        if self.method.pairs:
-            none = outputs.map(lambda tensor: tensor[:0])
-            twins = slice(count, None), batch.cf_group, batch.target[batch.paired]
-            outputs.cf = decide(*twins, beside=outputs) if total > count else none
-            if teacher is not None and outputs.teacher is not None:
-                outputs.teacher.cf = teacher.map(lambda tensor: tensor[count:])
-        return outputs
-
-    def objective(self, outputs: Outputs, batch: Batch) -> Tensor:
-        seen = outputs, batch
-        if self.config.aug and outputs.cf is not None:
-            shown = batch if self.method.loss.reads_groups else replace(batch, cf_group=batch.group[batch.paired])
-            seen = Outputs.cat([outputs, outputs.cf]), shown.with_twins_as_samples()
-        values = {"loss": self.method.loss(*seen)} | {
-            name: term(outputs, batch) for name, term in self.method.terms.items()
-        }
-        for name, value in values.items():
-            self.record(name, value)
-        return reduce(torch.add, values.values())
-
-    def violations(self, outputs: Outputs, batch: Batch) -> Tensor:
-        return torch.cat([constraint(outputs, batch) for constraint in self.constraints.values()])
-
-    def factors(self, outputs: Outputs, batch: Batch) -> Factors:
-        each = [part.factors(outputs, batch) for part in self.constraints.values()]
-        if len(each) == 1:
-            return each[0]
-        values, bases, mixes = zip(*each, strict=True)
-        return Factors(torch.cat(values), torch.cat(bases), torch.block_diag(*mixes))
-
-    def draw(self, size: int, balanced: bool = False) -> Batch:
-        if balanced:
-            batch = self.strata.draw(size, self.random)
-        else:
-            rows = self.epoch_rows[self.random.integers(len(self.epoch_rows), size=size)]
-            batch = self.maker[rows, int(self.random.integers(2**62))]
-        return batch if self.device.type == "cpu" else batch.to(self.device)
-
-    def epoch_labels(self) -> Batch:
-        return labels(self.maker.manifest, self.epoch_rows, pairs=False)
-
-    def gradient(self, scalar: Tensor, retain_graph: bool = False) -> list[Tensor]:
-        if not math.isfinite(scalar.item()):
-            raise self.diverged("loss")
-        if not retain_graph:
-            self.statistics.forget()
-        return average(
-            list(torch.autograd.grad(scalar, self.weights, retain_graph=retain_graph, materialize_grads=True))
-        )
-
-    def descend(self, scalar: Tensor) -> None:
-        self.update(self.gradient(scalar))
-
-    def update(self, gradients: list[Tensor]) -> None:
-        for weight, gradient in zip(self.weights, gradients, strict=True):
-            # A fused optimiser reads raw memory, so a gradient must have its weight's layout.
-            weight.grad = gradient if gradient.stride() == weight.stride() else torch.empty_like(weight).copy_(gradient)
-        self.statistics.forget()
-        if self.config.optimizer.clip:
-            nn.utils.clip_grad_norm_(self.weights, self.config.optimizer.clip)
-        self.optimizer.step()
-
-    def record(self, name: str, value: Tensor | float) -> None:
-        total = self.recorded.setdefault(name, [0.0, 0])
-        total[0], total[1] = total[0] + (value.detach() if isinstance(value, Tensor) else value), total[1] + 1
-
-    def predict(self, split: str, keep: Collection[str] = ()) -> tuple[Outputs, Batch]:
-        if split == "test":
-            raise ValueError("Training may not see the test split.")
-        roles = ["cf"] if self.method.pairs else []
-        batch, views = infer_split(self.model, self.maker.manifest, self.maker.readers, split, roles, keep)
-        return with_twins(views), batch
-
-    def diverged(self, what: str) -> UserError:
-        """The error for a run that has left the finite numbers."""
-        epoch = len(self.history)
-        kept = f"The checkpoint of epoch {epoch} is kept." if epoch else "No epoch had finished."
-        return UserError(
-            f"Non-finite {what} in epoch {epoch + 1}. {kept} "
-            "Try a lower optimizer.lr or smaller weights on the terms, with a new --out."
-        )
-
-    def epoch_seed(self, purpose: str) -> int:
-        """A seed for the coming epoch."""
-        return stable_seed(purpose, self.config.seed, len(self.history))
-
-    def train_dataloader(self) -> DataLoader:
-        self.maker.rank, self.maker.world = place()
-        workers = pick_workers(self.config.machine, self.device, self.model.task.images and not self.model.embedded)
-        maker: Any = self.maker
-        options: dict[str, Any] = {"num_workers": workers, "persistent_workers": workers > 0}
-        return DataLoader(maker, batch_size=None, sampler=EpochPlan(self), generator=torch.Generator(), **options)
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch.to(device)
+    def _adapt(self, data: FairDataModule, fitting: bool) -> None:
+        """Build the parts for this data and this Trainer's length. Weights that exist already are kept."""
+        own = {"backbone.class_path": "cfvision.models.Network"} if "backbone" in self.networks else {}
+        self.hparams["seed"] = self.trainer.strategy.broadcast(self.hparams["seed"])
+        config = data.configure(dict(self.hparams), own)
+        task, built = describe_task(config, data.manifest), hasattr(self, "method")
+        if built and (task.schema, task.input_size) != (self.model.task.schema, self.model.task.input_size):
+            raise UserError("This data has other classes, groups or sizes than the module was built for.")
+        if self._fixed or (built and not fitting):
+            return
+        steps, per_epoch = planned_steps(self.trainer, sum(map(sum, task.counts)) // task.batch_size)
+        if fitting and math.isfinite(steps):
+            config = data.configure(dict(self.hparams), own, {"epochs": max(1, math.ceil(steps / per_epoch))})
+        teacher = given_teacher(self.networks.get("teacher"), config, task, data.manifest)
+        state = self.method.state_dict() if built else None
+        self._build(config, replace(task, teacher_widths=teacher.task.widths if teacher else {}), not built)
+        if state:
+            self.method.load_state_dict(state)
+            self._teach(teacher)
+        elif teacher:
+            self.use_teacher(teacher)
 
     def configure_optimizers(self) -> Any:
-        optimizer = build_optimizer(self.config.optimizer, self.weights, self.model.backbone)
-        self.schedule = build_schedule(self.config.optimizer, optimizer, self.config.epochs * len(EpochPlan(self)))
-        return [optimizer], [self.schedule]
+        settings = self.config.optimizer
+        clipped = bool(settings.clip or self.trainer.gradient_clip_val)
+        optimizer = build_optimizer(settings, self.problem.weights, self.model.backbone, fused=not clipped)
+        self.steps = planned_steps(self.trainer, len(self.problem.data.sampler))[0]
+        self.schedule = build_schedule(settings, optimizer, self.steps)
+        if not self.automatic_optimization:
+            return [optimizer], [self.schedule]
+        if isinstance(self.schedule, ReduceLROnPlateau):
+            return [optimizer], [{"scheduler": self.schedule, "monitor": "val/loss"}]
+        return [optimizer], [{"scheduler": self.schedule, "interval": "step"}]
+
+    def lr_scheduler_step(self, scheduler: Any, metric: Any = None) -> None:
+        """The plateau's step is taken at the epoch's end, before checkpoints, where Lightning's comes after them."""
+        if not isinstance(scheduler, ReduceLROnPlateau):
+            scheduler.step()
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        self.clip_gradients(optimizer, gradient_clip_val or self.config.optimizer.clip, gradient_clip_algorithm)
+
+    def step_optimizer(self) -> None:
+        """Clip the gradients that a solver has set, and take a step."""
+        optimizer: Any = self.optimizers()
+        self.configure_gradient_clipping(optimizer, self.trainer.gradient_clip_val)
+        optimizer.step()
 
     def on_train_start(self) -> None:
-        if self.teacher:
-            self.teacher.start(self.maker, self.device)
+        self.problem.epoch = -1
+        if self.problem.teacher:
+            self.problem.teacher.start(self.problem.data.maker, self.device)
 
-    def on_train_epoch_start(self) -> None:
-        torch.manual_seed(self.epoch_seed("torch"))
-        self.random = np.random.default_rng(self.epoch_seed("draws"))
-        self.reseeds = np.random.default_rng(self.epoch_seed("reseeds"))
-        self.epoch_rows = EpochPlan(self).order()[0]
-        self.first_rate = float(self.optimizer.param_groups[0]["lr"])
-        self.statistics = SharedStatistics(self.model)
-        for term in self.terms:
-            term.start_epoch(len(self.history), self)
-        self.method.solver.start_epoch(len(self.history), self)
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        """Start the epoch here, since Lightning skips that hook when it resumes within one."""
+        if self.problem.epoch != self.current_epoch:
+            self.epoch_metrics = {"lr": float(self.problem.optimizer.param_groups[0]["lr"])}
+            self.problem.start_epoch(self.current_epoch)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        self.sampled = batch
-        self.progress = (len(self.history) + batch_idx / self.trainer.num_training_batches) / self.config.epochs
-        self.method.solver.step(self, batch)
-        self.sampled = None
-        self.statistics.forget()
-        if not isinstance(self.schedule, ReduceLROnPlateau):
-            self.schedule.step()
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        trainer: Any = self.trainer
+        done = (self.current_epoch * trainer.num_training_batches + batch_idx) / trainer.accumulate_grad_batches
+        due = trainer.log_every_n_steps and (self.global_step + 1) % trainer.log_every_n_steps == 0
+        loss = self.problem.step(batch, progress=done / self.steps)
+        if not self.automatic_optimization:
+            self.lr_scheduler_step(self.schedule)
+        if due:
+            scalars = {name: own for name, own in self.problem.latest.items() if torch.as_tensor(own).ndim == 0}
+            self.log_dict({f"train/{name}_step": value for name, value in scalars.items()}, batch_size=len(batch))
+        return loss
 
-    def finish_epoch(self) -> None:
-        """Validate, and add the epoch to the history."""
-        if not all(weight.isfinite().all() for weight in self.weights):
-            raise self.diverged("weights")
-        row = {"epoch": len(self.history) + 1.0, "lr": self.first_rate}
-        for name, (total, count) in self.recorded.items():
-            means = torch.as_tensor(total / count).flatten().tolist()
-            row |= {f"train/{name}" + (f"/{at}" if len(means) > 1 else ""): mean for at, mean in enumerate(means)}
-        self.recorded.clear()
-        if self.constraints:
-            row |= self._achieved("train", *self.predict("train"))
-        self.history.append(row | self._validate())
-        losses = [row["val/loss"] for row in self.history]
-        if isinstance(self.schedule, ReduceLROnPlateau):
-            self.schedule.step(losses[-1])
-        if self.config.early_stop and np.argmin(losses) == len(losses) - 1:
-            self.best = {
-                name: tensor.to("cpu", copy=True) for name, tensor in self._changing(self.model.state_dict()).items()
-            }
+    def on_train_epoch_end(self) -> None:
+        self.problem.require_finite()
+        figures = self.problem.epoch_means()
+        if self.problem.constraints:
+            figures |= self.method.achieved(*self.problem.predict("train"))
+        self._log_epoch("train", figures)
+        if isinstance(self.schedule, ReduceLROnPlateau) and "val/loss" in self.epoch_metrics:
+            self.schedule.step(self.epoch_metrics["val/loss"])
 
-    @property
-    def stalled(self) -> bool:
-        """Whether early stopping has ended the run."""
-        losses, patience = [row["val/loss"] for row in self.history], self.config.early_stop
-        return bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
+    def on_validation_epoch_start(self) -> None:
+        self.problem.require_finite()
+        self._views: list[View] = []
+
+    def validation_step(self, batch: list[ViewInputs], batch_idx: int) -> None:
+        self._views += predict_views(self.model, batch, self.method.loss.keep, self.problem.processes)
+
+    def on_validation_epoch_end(self) -> None:
+        manifest = self.problem.data.maker.manifest
+        (batch, views), self._views = join_views(manifest, "val", self._views), []
+        if not views[0].outputs.logits.isfinite().all():
+            raise self.problem.diverged("outputs")
+        figures = split_metrics(predictions_frame(manifest, batch, views), manifest.schema)
+        self._log_epoch("val", figures | validation_loss(self.method, batch, views, self.device))
+
+    def on_test_epoch_start(self) -> None:
+        self._trained, self._views = self._fit_rules(), []
+
+    def test_step(self, batch: list[ViewInputs], batch_idx: int) -> None:
+        self._views += predict_views(self.model, batch, self._trained.keep, self.problem.processes)
+
+    def on_test_epoch_end(self) -> None:
+        manifest = self.problem.data.maker.manifest
+        (batch, views), self._views = join_views(manifest, "test", self._views), []
+        frame = predictions_frame(manifest, batch, self._trained.apply_rules(batch, views), self.method.rules)
+        self._log_epoch("test", split_metrics(frame, manifest.schema))
+
+    def predict_step(self, batch: Any, batch_idx: int) -> pd.DataFrame | Tensor:
+        """With a `FairDataModule`, the test split's predictions. With a loader of your own images, their logits."""
+        if not isinstance(batch, str):
+            if self.method.rules:
+                raise UserError(f"The method {self.config.method} has rules to fit, so predict on a FairDataModule.")
+            with torch.autocast(self.device.type, enabled=False):
+                return self(batch if isinstance(batch, Tensor) else batch[0])
+        maker = self.problem.data.maker
+        found = self._fit_rules().evaluate(maker.manifest, maker.readers, batch, maker.manifest.twins)
+        return predictions_frame(maker.manifest, *found, self.method.rules)
+
+    def _fit_rules(self) -> TrainedModel:
+        trained, maker = TrainedModel(self.config, self.model, self.method.rules), self.problem.data.maker
+        if self.method.rules:
+            with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
+                trained.evaluate(maker.manifest, maker.readers, "val", ["cf"], fit_rules=True)
+        return trained
+
+    def _log_epoch(self, split: str, figures: dict[str, float]) -> None:
+        """Every device has the same figures, so Lightning's mean over them changes nothing."""
+        named = {f"{split}/{name}": value for name, value in figures.items()}
+        self.epoch_metrics |= named
+        for name, value in named.items():
+            self.log(name, value, prog_bar=name in ("val/loss", "val/deo", "val/cd"), sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        state = self._changing(checkpoint["state_dict"], "method.model.")
-        checkpoint.update(format=FORMAT, history=self.history, best=self.best, state_dict=state)
+        checkpoint.update(format=FORMAT, config=self.config.plain(), task=asdict(self.model.task))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history, self.best = checkpoint["history"], checkpoint["best"]
-
-    def _changing(self, state: dict[str, Tensor], prefix: str = "") -> dict[str, Tensor]:
-        frozen = self.model.backbone.frozen
-        return {
-            name: tensor for name, tensor in state.items() if not (frozen and name.startswith(f"{prefix}backbone."))
-        }
-
-    def _validate(self) -> dict[str, float]:
-        manifest, roles = self.maker.manifest, ["cf"] if self.method.pairs else []
-        batch, views = infer_split(self.model, manifest, self.maker.readers, "val", roles, self.method.loss.keep)
-        if not views[0].outputs.logits.isfinite().all():
-            raise self.diverged("outputs")
-        with evaluating(self.method.loss, self.device):
-            loss = self.method.loss(views[0].outputs.map(lambda tensor: tensor.to(self.device)), batch.to(self.device))
-        metrics = audit_frame(predictions_frame(manifest, batch, views), manifest.schema, [], intervals=False)
-        values = {name: metrics[name]["value"] for name in VALIDATION_METRICS if name in metrics} | {
-            "loss": float(loss)
-        }
-        row = {f"val/{name}": value for name, value in values.items() if value is not None}
-        return row | self._achieved("val", with_twins(views), batch)
-
-    def _achieved(self, split: str, outputs: Outputs, batch: Batch) -> dict[str, float]:
-        """What the constraints report for a whole split."""
-        return {
-            f"{split}/{name}.{key}": value
-            for name, constraint in self.constraints.items()
-            for key, value in constraint.report(outputs, batch).items()
-            if value is not None
-        }
+        check_format(checkpoint.get("format"), FORMAT, Path("The checkpoint"))
+        upgrade_checkpoint(checkpoint)
+        if not hasattr(self, "method"):
+            if "config" not in checkpoint:
+                raise UserError("This checkpoint holds no settings. Open its run with cfvision.load_run.")
+            self._build(RunConfig.stored(checkpoint["config"]), Task.stored(checkpoint["task"]), fetch_weights=False)
+        elif self.model.backbone.frozen:  # A run's checkpoints leave it out.
+            frozen = self.model.backbone.state_dict(prefix="method.model.backbone.")
+            checkpoint["state_dict"] = frozen | checkpoint["state_dict"]
+        if "config" in checkpoint and hasattr(self.problem, "data"):
+            self.hparams["seed"] = self.config.seed = self.problem.data.sampler.seed = checkpoint["config"]["seed"]

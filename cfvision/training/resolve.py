@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
 from cfvision.config.settings import SettingError, complete, follow_references, merge, part_class, reference, validate
 from cfvision.data.loading import data_root, require_class
@@ -68,7 +69,7 @@ def teacher_config(student: RunConfig) -> RunConfig:
     assert student.teacher is not None
     teacher = student.teacher
     choices = {"method": teacher.method} | ({"backbone": teacher.backbone} if teacher.backbone else {})
-    return resolve(_without(student.plain(), choices), choices, teacher.settings)
+    return resolve(_without(student.plain(), choices), choices, {"callbacks": [], "loggers": []}, teacher.settings)
 
 
 def make_way(settings: Settings, flags: Mapping[str, Any]) -> Settings:
@@ -103,12 +104,13 @@ def _without(saved: Settings, choices: Mapping[str, str]) -> Settings:
 
 def _expand_names(layer: Mapping[str, Any]) -> Settings:
     """Write out the short forms: `data: NAME`, `backbone: NAME`, `teacher: DIR`, `pairs: DIR`, `bound.NAME: VALUE`."""
+    layer = upgrade_settings(dict(layer))
     short = {"data": "name", "backbone": "name", "teacher": "run"}
     expanded = {
         name: {short[name]: str(value)} if name in short and isinstance(value, str | Path) else value
         for name, value in layer.items()
     }
-    if isinstance(expanded.get("pairs"), str):
+    if isinstance(expanded.get("pairs"), str | Path):
         expanded["pairs"] = [expanded["pairs"]]
     nested = merge(expanded)
     bounds = nested.pop("bound", {})

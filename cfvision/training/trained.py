@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 from torch import nn
 
-from cfvision.config.settings import validate
 from cfvision.data.batch import Batch, Readers
 from cfvision.data.cache import Uncached
 from cfvision.data.datasets.tabular.new_rows import NewRows
 from cfvision.data.manifest import Manifest, Schema
-from cfvision.data.sources import Files, ImageSource, Source
+from cfvision.data.sources import Files, ImageSource, Photographs, Source
 from cfvision.errors import UserError, choose, some
 from cfvision.methods.parts import Rule
 from cfvision.models.classifier import Classifier
@@ -29,7 +29,7 @@ from cfvision.training.machine import pick_device
 from cfvision.training.method import build_classifier, build_parts
 from cfvision.utils.files import atomic, check_format
 
-Inputs: TypeAlias = Sequence[Path | str] | Path | pd.DataFrame | NewRows | Source
+Inputs: TypeAlias = Sequence[Path | str | Image.Image] | Path | pd.DataFrame | NewRows | Source
 
 
 def load_weights(path: Path) -> dict[str, Any]:
@@ -58,18 +58,18 @@ class TrainedModel:
     rules: nn.ModuleDict
 
     @classmethod
-    def load(cls, path: Path | str) -> "TrainedModel":
-        """Open a finished run on the best device. It needs neither the run's data nor a network."""
+    def load(cls, path: Path | str, device: str | torch.device | None = None) -> "TrainedModel":
+        """Open a finished run, by default on the best device. It needs neither the run's data nor a network."""
         folder = RunFolder(Path(path)).require_finished()
-        config, stored = validate(RunConfig, folder.settings()), folder.info()["task"]
-        model = build_classifier(config, Task(**stored | {"schema": Schema(**stored["schema"])}), fetch_weights=False)
+        config = RunConfig.stored(folder.settings())
+        model = build_classifier(config, Task.stored(folder.info()["task"]), fetch_weights=False)
         rules = build_parts(config, "rules", Rule, model.task)
         weights = load_weights(folder.weights)
         if weights.get("backbone"):
             weights["model"] |= load_weights(folder.weights.with_name(weights["backbone"]))["model"]
         model.load_state_dict(weights["model"])
         rules.load_state_dict(weights["rules"])
-        return cls(config, model.to(pick_device(MachineConfig())).eval(), rules.eval())
+        return cls(config, model.to(device or pick_device(MachineConfig())).eval(), rules.eval())
 
     def save(self, path: Path) -> None:
         """Store the weights and the rules' state. A frozen backbone goes in a file that neighbouring runs share."""
@@ -104,17 +104,19 @@ class TrainedModel:
         """A row with `prediction` and, for two classes, `score` for each input.
 
         Args:
-            inputs: Image files; a table's rows, as a data frame or a CSV's path; or any source.
+            inputs: Image files or PIL images; a table's rows, as a data frame or a CSV's path; or any source.
             groups: The name of each input's group, if the model needs it. Rows bring their own.
         """
-        if isinstance(inputs, Path | str):
+        if isinstance(inputs, Image.Image):
+            inputs = [inputs]
+        elif isinstance(inputs, Path | str):
             inputs = [inputs] if self.model.task.images else NewRows.read(Path(inputs), self.config.data, self.schema)
         elif isinstance(inputs, pd.DataFrame) and not self.model.task.images:
             inputs = NewRows.read(inputs, self.config.data, self.schema)
         if isinstance(inputs, NewRows):
             groups = inputs.groups() if self.needs_groups and groups is None else groups
             inputs = inputs.features()
-        source = inputs if isinstance(inputs, Source) else Files(inputs)
+        source = inputs if isinstance(inputs, Source) else Photographs(inputs)
         if self.needs_groups and groups is None:
             raise UserError(
                 f"The method {self.config.method} needs each input's group: one of {some(self.schema.groups, 20)}. "
@@ -124,10 +126,12 @@ class TrainedModel:
         codes = {name: known.index(choose(name, known, "group")) for name in set(groups or ())}
         group = torch.tensor([codes[name] for name in groups] if groups else [-1] * len(source))
         # New photographs are read once, and stay out of the cache.
-        read = Uncached(source.pixels, self.side) if isinstance(source, Files) else source.reader(self.side)
+        read = (
+            Uncached(source.pixels, self.side) if isinstance(source, Files | Photographs) else source.reader(self.side)
+        )
         if isinstance(source, ImageSource) != self.model.task.images:
             raise UserError(f"This run was trained on {'images' if self.model.task.images else 'a table'}.")
-        outputs = infer(self.model, read, np.arange(len(source)), group, self._keep)
+        outputs = infer(self.model, read, np.arange(len(source)), group, self.keep)
         with torch.no_grad():
             for rule in self.rules.values():
                 outputs = rule(outputs, group, {})
@@ -137,15 +141,29 @@ class TrainedModel:
         self, manifest: Manifest, readers: Readers, split: str, roles: Collection[str], fit_rules: bool = False
     ) -> tuple[Batch, list[View]]:
         """A split's labels and its views after the rules, which are first fitted on it if `fit_rules` is set."""
-        batch, views = infer_split(self.model, manifest, readers, split, roles, self._keep)
+        batch, views = infer_split(self.model, manifest, readers, split, roles, self.keep)
+        return batch, self.apply_rules(batch, views, fit_rules)
+
+    def apply_rules(self, batch: Batch, views: list[View], fit: bool = False) -> list[View]:
+        """A whole split's views after the rules."""
         for rule in self.rules.eval().values():
             assert isinstance(rule, Rule)
-            if fit_rules:
+            if fit:
                 rule.fit(with_twins(views), batch)
             with torch.no_grad():
                 views = [replace(view, outputs=rule(view.outputs, view.group, view.extras(batch))) for view in views]
-        return batch, views
+        return views
 
     @property
-    def _keep(self) -> set[str]:
+    def keep(self) -> set[str]:
+        """The outputs besides the logits that the rules read."""
         return {name for rule in self.rules.values() if isinstance(rule, Rule) for name in rule.keep}
+
+
+def load_run(path: Path | str, device: str | torch.device | None = None) -> TrainedModel:
+    """Open a finished run, to predict with it.
+
+    Example:
+        >>> load_run("runs/ckd").predict(["photo.jpg"])  # doctest: +SKIP
+    """
+    return TrainedModel.load(path, device)

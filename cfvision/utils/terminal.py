@@ -13,6 +13,12 @@ from rich.text import Text
 log = logging.getLogger("cfvision")
 
 
+def log_to_stderr() -> None:
+    """Show the log, as a command does."""
+    log.handlers = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+
+
 def progress() -> Progress:
     """A progress bar with the time left. It shows on a terminal only, and clears when done."""
     console = Console(stderr=True)

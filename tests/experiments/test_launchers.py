@@ -185,9 +185,13 @@ def test_slurm_requeues_a_teacher_and_gives_the_local_table(
     pd.testing.assert_frame_equal(pd.read_csv(out / "table.csv"), expected, check_exact=True)
 
 
-def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command):
-    table = write_table({"optimizer": {"name": "sgd", "lr": 0.02}}, methods=["cp"])
-    setup = [f"export GLOO_SOCKET_IFNAME=lo CFVISION_CACHE={tmp_path}/cache"]
+def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command, monkeypatch):
+    table = write_table(
+        {"optimizer": {"name": "sgd", "lr": 0.02}, "backbone": {"class_path": "smooth.Smooth", "widths": [4]}},
+        methods=["cp"],
+    )
+    monkeypatch.syspath_prepend(parts := Path(__file__).parents[1] / "training")
+    setup = [f"export GLOO_SOCKET_IFNAME=lo MASTER_ADDR=127.0.0.1 PYTHONPATH={parts} CFVISION_CACHE={tmp_path}/cache"]
     settings = {"gpu": False, "cores": 1, "machine": {"nodes": 2}, "setup": setup, "report_options": {"hold": True}}
     command(
         "reproduce", table, "--out", tmp_path / "two", "--cluster", cluster_file(tmp_path, launcher="slurm", **settings)

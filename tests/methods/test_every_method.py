@@ -26,9 +26,9 @@ def test_it_trains_and_resumes_to_the_same_weights(command, method, teacher, tmp
     step = FairModule.training_step
 
     def interrupted(module, batch, number):
-        if module.history and number == 1:
+        if module.current_epoch and number == 1:
             raise KeyboardInterrupt
-        step(module, batch, number)
+        return step(module, batch, number)
 
     with monkeypatch.context() as patch:
         patch.setattr(FairModule, "training_step", interrupted)

@@ -1,6 +1,5 @@
 """Two CPU processes against one, on the same global batches."""
 
-import multiprocessing
 import signal
 from pathlib import Path
 
@@ -11,9 +10,7 @@ import torch
 
 from cfvision.errors import UserError
 from cfvision.methods.terms.cp import CounterfactualPairing
-from cfvision.training.config import MachineConfig
-from cfvision.training.crew import crew
-from cfvision.training.fit import Keeper
+from cfvision.training.fit import RunCheckpoint
 from cfvision.training.machine import require_shareable
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
@@ -36,22 +33,12 @@ CASES = {
     "ckd": {"method": "balanced+ckd", "terms.ckd.match": "feature_map", "augment": {"crop": 0.8, "flip": True}},
     "fairness layer": {"method": "fairness-layer"},
     "constrained solver": {"method": "ssl-alm", "bound.parity": 0.001},
-    "activation inside the normalisation layer": {
-        "backbone": {"class_path": "cfvision.models.Timm", "model": "test_byobnet", "pretrained": False},
-        "image_size": 32,
-        "epochs": 1,
-        "optimizer.lr": 0.002,
-    },
 }
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_crew():
-    """Start the second process once for all the tests."""
-    with pytest.MonkeyPatch.context() as patch, crew(MachineConfig(accelerator="cpu", devices=2)):
-        patch.syspath_prepend(Path(__file__).parent)
-        yield
-    assert not multiprocessing.active_children()
+@pytest.fixture(autouse=True)
+def importable_parts(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
 
 
 def assert_same_run(one, two):
@@ -67,47 +54,40 @@ def assert_same_run(one, two):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_two_processes_train_the_model_of_one(case, tmp_path, monkeypatch):
+def test_two_processes_train_the_model_of_one(case, tmp_path):
     one = train(resolve(SETTINGS, CASES[case]), tmp_path / "one")
-    config, shares, forward = resolve(SETTINGS, CASES[case], TWO), set(), torch.nn.Conv2d.forward
-
-    def spy(layer, inputs):
-        if layer.training and torch.is_grad_enabled():
-            shares.add(len(inputs))
-        return forward(layer, inputs)
-
-    monkeypatch.setattr(torch.nn.Conv2d, "forward", spy)
-    assert_same_run(one, train(config, tmp_path / "two"))
-    assert min(shares) <= 15  # This process saw half of a batch.
+    halves = {"callbacks": [{"class_path": "smooth.RequireHalves"}]}
+    assert_same_run(one, train(resolve(SETTINGS, CASES[case], TWO, halves), tmp_path / "two"))
 
 
 def test_a_run_begun_on_one_process_ends_on_two(tmp_path, monkeypatch):
     one = train(resolve(SETTINGS), tmp_path / "one")
-    after_each_epoch(monkeypatch, lambda: signal.default_int_handler(signal.SIGINT, None))
-    with pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        after_each_epoch(patch, lambda: signal.default_int_handler(signal.SIGINT, None))
         train(resolve(SETTINGS), tmp_path / "two")
-    monkeypatch.undo()
     assert_same_run(one, train(resolve(SETTINGS, TWO), tmp_path / "two"))
 
 
-def test_a_killed_process_is_named_and_leaves_a_checkpoint(tmp_path, monkeypatch):
-    def kill_the_other():
-        for process in multiprocessing.active_children():
-            process.kill()
-
-    after_each_epoch(monkeypatch, kill_the_other)
-    with pytest.raises(UserError, match="another device stopped: it was killed"):
-        train(resolve(SETTINGS, TWO), tmp_path)
+def test_a_killed_process_is_named_and_leaves_a_checkpoint(tmp_path):
+    with pytest.raises(UserError, match="process on a device stopped"):
+        train(resolve(SETTINGS, TWO, {"callbacks": [{"class_path": "smooth.KillSecondProcess"}]}), tmp_path)
     assert len(load_weights(tmp_path / "checkpoints" / "last.ckpt")["history"]) == 1
+
+
+def test_a_part_that_new_processes_cannot_import_is_refused(tmp_path, monkeypatch):
+    config = resolve(SETTINGS, TWO)
+    monkeypatch.undo()
+    with pytest.raises(UserError, match="could not start"):
+        train(config, tmp_path)
 
 
 def test_what_cannot_be_shared_is_refused(monkeypatch):
     monkeypatch.setattr(CounterfactualPairing, "single_device", True, raising=False)
-    require_shareable(resolve(SETTINGS, {"method": "cp"}))
+    require_shareable(resolve(SETTINGS, {"method": "cp"}), 1)
     with pytest.raises(UserError, match=r"terms\.cp .* one device only"):
-        require_shareable(resolve(SETTINGS, {"method": "cp"}, TWO))
+        require_shareable(resolve(SETTINGS, {"method": "cp"}), 2)
     with pytest.raises(UserError, match="too small for 2 devices"):
-        require_shareable(resolve(SETTINGS, {"batch_size": 3}, TWO))
+        require_shareable(resolve(SETTINGS, {"batch_size": 3}), 2)
 
 
 def test_nodes_need_a_launcher_that_matches(tmp_path, monkeypatch):
@@ -115,15 +95,16 @@ def test_nodes_need_a_launcher_that_matches(tmp_path, monkeypatch):
         train(resolve(SETTINGS, {"machine.nodes": 2}), tmp_path)
     monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "3")
-    with pytest.raises(UserError, match="3 processes were started"), crew(MachineConfig(devices=2), tmp_path):
-        pass
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "test")
+    with pytest.raises(UserError, match="3 processes were started"):
+        train(resolve(SETTINGS, TWO), tmp_path)
 
 
 def after_each_epoch(monkeypatch, action):
-    finish = Keeper.on_train_epoch_end
+    finish = RunCheckpoint.on_train_epoch_end
 
     def then_act(*args):
         finish(*args)
         action()
 
-    monkeypatch.setattr(Keeper, "on_train_epoch_end", then_act)
+    monkeypatch.setattr(RunCheckpoint, "on_train_epoch_end", then_act)

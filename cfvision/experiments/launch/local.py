@@ -24,19 +24,14 @@ PAUSE = 2
 
 def run_here(tasks: Sequence[WorkItem], ledger: Ledger, submission: Submission, manifests: "Manifests | None") -> None:
     """Do the tasks in order. One whose teacher another command is training waits for it."""
-    from cfvision.training.config import MachineConfig
-    from cfvision.training.crew import crew
-
-    own, largest = {task.name for task in tasks}, max(tasks, key=lambda task: task.nodes * task.devices)
-    machine = MachineConfig(**largest.settings.get("config", {}).get("machine", {}))
-    with crew(machine):
-        for number, task in enumerate(tasks, 1):
-            log.info(f"{task.kind.title()} {number} of {len(tasks)}: {task.label}")
-            if others := ledger.under_way(set(task.needs) - own):
-                log.info(f"Waiting for {min(others)}, which another command has started.")
-            while others := ledger.under_way(others):
-                time.sleep(PAUSE)
-            perform(task, ledger, submission, manifests)
+    own = {task.name for task in tasks}
+    for number, task in enumerate(tasks, 1):
+        log.info(f"{task.kind.title()} {number} of {len(tasks)}: {task.label}")
+        if others := ledger.under_way(set(task.needs) - own):
+            log.info(f"Waiting for {min(others)}, which another command has started.")
+        while others := ledger.under_way(others):
+            time.sleep(PAUSE)
+        perform(task, ledger, submission, manifests)
 
 
 def find_slots(cluster: Local) -> tuple[list[str], int]:

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from cfvision.errors import UserError, some
 from cfvision.experiments.launch.cluster import Slurm
 from cfvision.experiments.launch.ledger import ACTIVE, Ledger, State, Submission
 from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.launch.worker import log_to_stderr, perform
-from cfvision.utils.terminal import log
+from cfvision.experiments.launch.worker import perform, train_run
+from cfvision.utils.terminal import log, log_to_stderr
 
 MAX_DEPENDENCIES = 50
 GPU_OPTIONS = {"gres", "gpus", "gpus_per_node"}
@@ -37,21 +37,17 @@ class ArrayJob:
         log_to_stderr()
         # Loader processes must leave requeueing to their parent.
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
-        with ExitStack() as stack:
-            if tasks[0].kind == "run":
-                import torch
+        if tasks[0].kind == "run":
+            import torch
 
-                from cfvision.experiments.manifests import Manifests
-                from cfvision.training.config import MachineConfig
-                from cfvision.training.crew import crew
+            from cfvision.experiments.manifests import Manifests
 
-                torch.set_num_threads(settings["threads"])
-                machine, manifests = MachineConfig(**tasks[0].settings["config"]["machine"]), Manifests()
-                if not stack.enter_context(crew(machine, submission.path)):
-                    return
-            failed = [
-                task.name for task in tasks if not (task.done or perform(task, self.ledger, submission, manifests))
-            ]
+            torch.set_num_threads(settings["threads"])
+            manifests = Manifests()
+        if int(os.environ.get("SLURM_PROCID", 0)):  # Only the first process of a run keeps its records.
+            train_run(tasks[0], manifests)
+            return
+        failed = [task.name for task in tasks if not (task.done or perform(task, self.ledger, submission, manifests))]
         if failed:
             raise SystemExit(f"Failed: {some(failed)}.")
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import socket
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -16,8 +17,9 @@ from cfvision.experiments.launch.ledger import FORMAT, Ledger, Submission
 from cfvision.experiments.launch.local import PAUSE
 from cfvision.experiments.launch.queue import QueueUnavailable
 from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.launch.worker import log_to_stderr, perform
+from cfvision.experiments.launch.worker import perform
 from cfvision.utils.files import write_json
+from cfvision.utils.terminal import log_to_stderr
 
 SLOW_IMPORTS = {"edit": "cfvision.editing.pix2pix", "run": "cfvision.training.run", "report": "matplotlib.figure"}
 
@@ -71,15 +73,20 @@ def _work(task: WorkItem, ledger: Ledger, submission: Submission, gpus: list[str
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     import torch
 
-    from cfvision.training.crew import end_with_parent
     from cfvision.training.machine import MAX_WORKERS
 
-    end_with_parent()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     log_to_stderr()
     torch.set_num_threads(threads * task.devices)
     if task.kind == "run" and gpus != [""] and (machine := task.settings["config"]["machine"])["workers"] is None:
         machine["workers"] = min(MAX_WORKERS, threads - 1)
     perform(task, ledger, submission)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def main(ledger: Ledger, submission: Submission) -> None:

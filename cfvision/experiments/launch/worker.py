@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.config.settings import validate
 from cfvision.data.pairs.folder import TABLE
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.ledger import Ledger, Submission
@@ -27,7 +26,7 @@ def perform(task: WorkItem, ledger: Ledger, submission: Submission, manifests: "
         with _logging(ledger.log(task.name), f"{task.label}, in {submission.name}"):
             ledger.note(task.name, submission, "running")
             if task.kind == "run":
-                _run(task, manifests)
+                train_run(task, manifests)
             elif task.kind == "edit":
                 _edit(task)
             else:
@@ -42,12 +41,6 @@ def perform(task: WorkItem, ledger: Ledger, submission: Submission, manifests: "
             ledger.note(task.name, submission, "failed", " ".join(message.split())[:1000])
         return False
     return True
-
-
-def log_to_stderr() -> None:
-    """Set up logging in a process that the command line did not start."""
-    log.handlers = [logging.StreamHandler()]
-    log.setLevel(logging.INFO)
 
 
 @contextmanager
@@ -65,13 +58,14 @@ def _logging(path: Path, title: str) -> Iterator[None]:
             log.removeHandler(handler)
 
 
-def _run(task: WorkItem, manifests: "Manifests | None") -> None:
+def train_run(task: WorkItem, manifests: "Manifests | None") -> None:
+    """Train a table's run, if its teacher, edits and data are as planned."""
     from cfvision.experiments.manifests import Manifests
     from cfvision.training.config import RunConfig
     from cfvision.training.evaluation.reviews import review_states
     from cfvision.training.run import train
 
-    config = validate(RunConfig, task.settings["config"])
+    config = RunConfig.stored(task.settings["config"])
     teacher = Path(task.settings["teacher"]) if task.settings["teacher"] else None
     if teacher and not RunFolder(teacher).finished:
         raise UserError(f"Its teacher, {teacher.name}, did not finish.")
@@ -83,7 +77,8 @@ def _run(task: WorkItem, manifests: "Manifests | None") -> None:
     manifest = (manifests or Manifests()).of(config)
     if changed := [name for name, digest in task.settings["data"].items() if manifest.fingerprint[name] != digest]:
         raise UserError(f"The data's {some(changed)} have changed since the table was planned. Repeat the command.")
-    train(config, Path(task.folder), manifest, teacher)
+    source = task.settings.get("trained_in")
+    train(config, Path(task.folder), manifest, teacher, source and Path(source))
 
 
 def _edit(task: WorkItem) -> None:

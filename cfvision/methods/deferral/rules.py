@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import NonNegativeFloat
 from scipy.special import bdtr
@@ -19,7 +20,7 @@ from cfvision.methods.deferral.heads import gate_of
 from cfvision.methods.deferral.losses import DEFER_COST, decision_losses, decision_maker, pick_cost
 from cfvision.methods.deferral.search import NEVER, ROUNDING, Cell, search
 from cfvision.methods.losses import sample_losses
-from cfvision.methods.parts import Rule
+from cfvision.methods.parts import Rule, ViewLabels
 from cfvision.models.task import Outputs, Task
 from cfvision.utils.terminal import log
 
@@ -53,8 +54,21 @@ class Deferring(Rule, ABC):
         score = self.score(outputs, group)
         return replace(outputs, columns=outputs.columns | {"deferred": (score > 0).long(), "deferral_score": score})
 
+    def finish_columns(self, columns: pd.DataFrame, view: ViewLabels) -> pd.DataFrame:
+        """Make `prediction` the system's: the decision on a deferred sample that has one, and otherwise the model's."""
+        unknown = torch.full((len(columns),), torch.nan)
+        decided = view.extras.get(f"{view.edit}_{DECISION}" if view.edit else DECISION, unknown)
+        if decided.ndim == 2:  # It depends on the group that a twin shows.
+            decided = decided[torch.arange(len(decided)), view.group]
+        decision = np.array([*view.classes, ""], object)[decided.nan_to_num(-1).long().numpy()]
+        columns = columns.rename(columns={"prediction": "model_prediction", "score": "model_score"})
+        answered = (columns["deferred"] == 1) & (decision != "")
+        columns.insert(0, "prediction", np.where(answered, decision, columns["model_prediction"]))
+        return columns.assign(decision=decision)
+
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
-        deferred, figures = outputs.columns["deferred"].double(), dict[str, float | None]()
+        deferred = outputs.columns["deferred"].double()
+        figures: dict[str, float | None] = {}
         if self.budget is not None:
             figures |= {"budget": self.budget, "rate": float(deferred.mean())}
         if RELIABLE in batch.extras:

@@ -52,6 +52,7 @@ class Correction(Rule):
         hard_from: For `primal-dual`, the batch size from which it projects.
     """
 
+    version = 2
     corrections: Tensor
 
     def __init__(

@@ -1,5 +1,7 @@
 """Unconstrained training."""
 
+from torch import Tensor
+
 from cfvision.data.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.parts import Problem, Solver
@@ -12,6 +14,8 @@ class Descent(Solver):
         monitor: Accept constraints, and only report their values: the baseline for a constrained run.
     """
 
+    returns_loss = True
+
     def __init__(self, monitor: bool = False) -> None:
         super().__init__()
         self.monitor = monitor
@@ -23,5 +27,5 @@ class Descent(Solver):
                 "or pass --solver.monitor true to measure the bounded value only."
             )
 
-    def step(self, problem: Problem, batch: Batch) -> None:
-        problem.descend(problem.objective(problem.forward(batch), batch))
+    def step(self, problem: Problem, batch: Batch) -> Tensor:
+        return problem.objective(problem.forward(batch), batch)

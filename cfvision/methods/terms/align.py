@@ -5,6 +5,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from cfvision.data.batch import Batch
+from cfvision.functional import align_loss
 from cfvision.methods.parts import Problem, Term
 from cfvision.models.task import Outputs, Task
 
@@ -29,6 +30,7 @@ class AlignedPairing(Term):
     """
 
     needs_pairs = True
+    version = 2
 
     def __init__(self, weight: NonNegativeFloat = 12.0, ramp: PositiveInt = 1) -> None:
         super().__init__()
@@ -44,12 +46,9 @@ class AlignedPairing(Term):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.cf is not None
-        if not len(batch.paired):
-            return outputs.logits.new_zeros(())
         logits = torch.stack([outputs.logits[batch.paired], outputs.cf.logits])
         log_scales = self.log_scales[torch.stack([batch.group[batch.paired], batch.cf_group])]
         if self.groups > 2:  # With two, every pair has both scales, and their product cancels against the variance.
             log_scales = log_scales - log_scales.mean(dim=0)
-        scaled = (SCALE_RATE * log_scales).exp()[..., None] * (logits - logits.mean(dim=2, keepdim=True))
-        variance = scaled.var(dim=(0, 1)).mean()
-        return self.share * self.weight * (scaled[0] - scaled[1]).square().mean() / (variance + 1e-8)
+        scaled = (SCALE_RATE * log_scales).exp()[..., None] * logits
+        return self.share * self.weight * align_loss(scaled[0], scaled[1])

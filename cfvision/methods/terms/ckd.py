@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfvision.data.batch import Batch
+from cfvision.functional import ckd_loss
 from cfvision.methods.parts import Term
-from cfvision.methods.terms.cp import mean_square
 from cfvision.models.task import Outputs, Task
 
 
@@ -40,12 +40,13 @@ class CounterfactualDistillation(Term):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.teacher is not None
-        student, anchor = self._pairs(outputs, batch), self._pairs(outputs.teacher, batch).mean(dim=0)
+        student, teacher = self._pairs(outputs, batch), self._pairs(outputs.teacher, batch)
         if self.adapter is not None:
             student = self.adapter(student.movedim(2, -1)).movedim(-1, 2)
-        if student.shape[3:] != anchor.shape[2:]:
-            anchor = functional.adaptive_avg_pool2d(anchor, (student.shape[3], student.shape[4]))
-        return self.weight * mean_square(student - anchor)
+        if student.shape[3:] != teacher.shape[3:]:
+            size = student.shape[3], student.shape[4]
+            teacher = torch.stack([functional.adaptive_avg_pool2d(side, size) for side in teacher])
+        return self.weight * ckd_loss(student[0], student[1], teacher[0], teacher[1])
 
     def _pairs(self, outputs: Outputs, batch: Batch) -> Tensor:
         """f(x) and f(x′), stacked as (2, m, ...)."""

@@ -4,13 +4,9 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from cfvision.data.batch import Batch
+from cfvision.functional import cp_loss
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs
-
-
-def mean_square(difference: Tensor) -> Tensor:
-    """⟨u⟩: the mean of u² over samples and elements, or 0 without samples."""
-    return difference.square().sum() / max(1, difference.numel())
 
 
 class CounterfactualPairing(Term):
@@ -31,4 +27,4 @@ class CounterfactualPairing(Term):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.cf is not None
-        return self.weight * mean_square(outputs.logits[batch.paired] - outputs.cf.logits)
+        return self.weight * cp_loss(outputs.logits[batch.paired], outputs.cf.logits)

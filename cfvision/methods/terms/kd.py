@@ -3,9 +3,9 @@
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
-from torch.nn import functional
 
 from cfvision.data.batch import Batch
+from cfvision.functional import kd_loss
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task
 
@@ -31,10 +31,8 @@ class HintonDistillation(Term):
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.teacher is not None
-        student, teacher = self._softened(outputs), self._softened(outputs.teacher)
-        divergence = functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
-        return self.weight * self.temperature**2 * divergence
+        return self.weight * kd_loss(_all_logits(outputs), _all_logits(outputs.teacher), self.temperature)
 
-    def _softened(self, outputs: Outputs) -> Tensor:
-        logits = outputs.logits if outputs.cf is None else torch.cat([outputs.logits, outputs.cf.logits])
-        return (logits / self.temperature).log_softmax(dim=1)
+
+def _all_logits(outputs: Outputs) -> Tensor:
+    return outputs.logits if outputs.cf is None else torch.cat([outputs.logits, outputs.cf.logits])

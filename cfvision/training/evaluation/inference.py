@@ -1,9 +1,13 @@
 """Evaluation-mode outputs for many samples, and the predictions file made from them."""
 
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -11,59 +15,62 @@ import torch
 from torch import Tensor, nn
 
 from cfvision.data.augment import model_inputs
-from cfvision.data.batch import Batch, Readers, labels
+from cfvision.data.batch import Batch, Readers, labels, share_of
+from cfvision.data.loaders import SplitBatches, ViewInputs, evaluation_batch_size
 from cfvision.data.manifest import Manifest, Role, Schema
 from cfvision.data.sources import Reader, Rows
 from cfvision.errors import UserError
+from cfvision.methods.parts import Rule, ViewLabels
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
-from cfvision.training.handover import decisions, hand_over
-from cfvision.training.step.distributed import gather, place, share_of
+from cfvision.training.step.distributed import ALONE, Processes
 
-PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23, "mps": 2**21}
-TABLE_BATCH = 4096
+Item = TypeVar("Item")
 
 
 @contextmanager
 def evaluating(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """Evaluation mode in float32, without gradients."""
-    modes = {layer: layer.training for layer in module.modules()}
+    """Evaluation mode in float32, without gradients. cuDNN would by default round convolutions' inputs to TF32."""
+    modes, tf32 = {layer: layer.training for layer in module.modules()}, torch.backends.cudnn.allow_tf32
     module.eval()
+    torch.backends.cudnn.allow_tf32 = False
     try:
         with torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
+        torch.backends.cudnn.allow_tf32 = tf32
         for layer, mode in modes.items():
             layer.training = mode
 
 
-def input_batches(model: Classifier, read: Reader, rows: Rows, size: int) -> Iterator[Tensor]:
-    """The model's inputs for these rows, at `size` pixels, in order. The next batch is read meanwhile."""
-    device = next(model.head.parameters()).device
-    images = model.task.images and not model.embedded
-    step = max(8, PIXELS_PER_BATCH[device.type] // size**2) if images else TABLE_BATCH
+def read_ahead(read: Callable[[int], Item], count: int) -> Iterator[Item]:
+    """`read` of each number below `count`. The next is read meanwhile."""
     with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(read, rows[:step])
-        for start in range(step, max(1, len(rows)) + step, step):
-            stored = ahead.result()
-            if start < len(rows):
-                ahead = pool.submit(read, rows[start : start + step])
-            yield model_inputs(torch.from_numpy(stored).to(device), size)
+        ahead = pool.submit(read, 0)
+        for number in range(1, count):
+            item, ahead = ahead.result(), pool.submit(read, number)
+            yield item
+        yield ahead.result()
+
+
+def input_batches(model: Classifier, read: Reader, rows: Rows, size: int = 0) -> Iterator[Tensor]:
+    """The model's inputs for these rows, in order: as it is evaluated or, given a `size`, whole at that size."""
+    step = evaluation_batch_size(read, model.device)
+    for stored in read_ahead(lambda number: read(rows[number * step :][:step]), math.ceil(len(rows) / step)):
+        pixels = torch.from_numpy(stored)
+        yield model_inputs(pixels.to(model.device), size) if size else model.evaluation_inputs(pixels)
 
 
 def infer(
     model: Classifier, read: Reader, rows: Rows, group: Tensor, keep: Collection[str] = (), size: int = 0
 ) -> Outputs:
-    """The outputs for these rows, on the CPU. With several devices, each computes a share and gets the whole."""
-    device = next(model.head.parameters()).device
-    mine = share_of(len(rows), *place())
-    groups, parts, done = group[mine].to(device), [], 0
-    with evaluating(model, device):
-        for inputs in input_batches(model, read, rows[mine], size or model.task.input_size):
+    """The outputs for these rows, on the CPU."""
+    groups, parts, done = group.to(model.device), [], 0
+    with evaluating(model, model.device):
+        for inputs in input_batches(model, read, rows, size):
             parts.append(model(inputs, groups[done : done + len(inputs)], keep).map(Tensor.cpu))
             done += len(inputs)
-    outputs = Outputs.cat(parts)
-    return outputs if done == len(rows) else outputs.map(lambda part: gather(part.to(device), len(rows)).cpu())
+    return Outputs.cat(parts)
 
 
 @dataclass
@@ -89,6 +96,31 @@ class View:
         return {name: values[self.at] for name, values in batch.extras.items()}
 
 
+def predict_views(
+    model: Classifier, batch: list[ViewInputs], keep: Collection[str], processes: Processes
+) -> list[View]:
+    """The outputs for an evaluation batch, on the CPU. With several devices, each computes a share and gets all."""
+    views = []
+    with evaluating(model, model.device):
+        for view in batch:
+            count = len(view.at)
+            group = view.group[share_of(count, processes.rank, processes.world_size)].to(model.device)
+            outputs = model(model.evaluation_inputs(view.inputs), group, keep)
+            outputs = outputs.map(partial(processes.gather, count=count)).map(Tensor.cpu)
+            views.append(View(view.role, view.factual, view.at, view.group.cpu(), outputs))
+    return views
+
+
+def join_views(manifest: Manifest, split: str, pieces: list[View]) -> tuple[Batch, list[View]]:
+    """The labels of as much of a split as was seen, and its views: first the samples themselves, then their twins."""
+    views = []
+    for role, factual in product([None, *manifest.twins], [False, True]):
+        if own := [piece for piece in pieces if (piece.role, piece.factual) == (role, factual)]:
+            at, group = np.concatenate([piece.at for piece in own]), torch.cat([piece.group for piece in own])
+            views.append(View(role, factual, at, group, Outputs.cat([piece.outputs for piece in own])))
+    return labels(manifest, manifest.rows(split)[views[0].at], pairs=any(view.role == "cf" for view in views)), views
+
+
 def infer_split(
     model: Classifier,
     manifest: Manifest,
@@ -96,23 +128,15 @@ def infer_split(
     split: str,
     roles: Collection[str],
     keep: Collection[str] = (),
+    processes: Processes = ALONE,
 ) -> tuple[Batch, list[View]]:
-    """A split's labels, and its views: first the samples themselves, then their twins of these roles."""
+    """A split's labels, and its views with the twins of these roles."""
     rows = manifest.rows(split)
-    batch = labels(manifest, rows, pairs="cf" in roles)
-    views = [
-        View(None, False, np.arange(len(rows)), batch.group, infer(model, readers.inputs, rows, batch.group, keep))
-    ]
-    for role, twins in manifest.twins.items():
-        at, positions = twins.find(rows)
-        if role not in roles or not len(at):
-            continue
-        shown = torch.from_numpy(twins.group[positions])
-        views.append(View(role, False, at, shown, infer(model, readers.edited[role], positions, shown, keep)))
-        if role in readers.factual:
-            own = batch.group[at]
-            views.append(View(role, True, at, own, infer(model, readers.factual[role], positions, own, keep)))
-    return batch, views
+    batches = SplitBatches(manifest, readers, rows, roles, model.device, processes.rank, processes.world_size)
+    pieces = []
+    for batch in read_ahead(batches.__getitem__, len(batches)):
+        pieces += predict_views(model, batch, keep, processes)
+    return join_views(manifest, split, pieces)
 
 
 def with_twins(views: list[View]) -> Outputs:
@@ -135,7 +159,9 @@ def output_columns(outputs: Outputs, schema: Schema) -> pd.DataFrame:
     return pd.DataFrame(columns | {name: values.numpy() for name, values in outputs.columns.items()})
 
 
-def predictions_frame(manifest: Manifest, batch: Batch, views: list[View]) -> pd.DataFrame:
+def predictions_frame(
+    manifest: Manifest, batch: Batch, views: list[View], rules: nn.ModuleDict | None = None
+) -> pd.DataFrame:
     """A row for each sample. A twin's columns start with its role, and are empty for a sample without one."""
     schema = manifest.schema
     samples = {
@@ -143,23 +169,23 @@ def predictions_frame(manifest: Manifest, batch: Batch, views: list[View]) -> pd
         "target": _names(manifest.frame["target"].to_numpy()[batch.index.numpy()], schema.classes),
         "group": _names(batch.group.numpy(), schema.groups),
     }
-    tables = [pd.DataFrame(samples), _view_columns(views[0], batch, schema)]
+
+    def view_columns(view: View) -> pd.DataFrame:
+        columns = output_columns(view.outputs, schema)
+        known = ViewLabels(None if view.factual else view.role, view.group, view.extras(batch), schema.classes)
+        for rule in (rules or {}).values():
+            columns = cast(Rule, rule).finish_columns(columns, known)
+        return columns
+
+    tables = [pd.DataFrame(samples), view_columns(views[0])]
     for view in views[1:]:
-        columns = _view_columns(view, batch, schema).astype(object).set_axis(view.at)
+        columns = view_columns(view).astype(object).set_axis(view.at)
         if view.factual:
             columns = columns.add_prefix("reference_").rename(columns={"reference_prediction": "reference"})
         elif view.role == "cf":
             columns["group"] = _names(view.group.numpy(), [*schema.groups, ""])
         tables.append(columns.add_prefix(f"{view.role}_"))
     return pd.concat(tables, axis=1).sort_index()
-
-
-def _view_columns(view: View, batch: Batch, schema: Schema) -> pd.DataFrame:
-    columns = output_columns(view.outputs, schema)
-    if "deferred" not in columns:
-        return columns
-    role = None if view.factual else view.role
-    return hand_over(columns, decisions(view.extras(batch), role, view.group), schema.classes)
 
 
 def _names(codes: np.ndarray, names: list[str]) -> np.ndarray:

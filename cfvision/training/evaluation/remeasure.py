@@ -43,7 +43,7 @@ def audit_on_pairs(folder: RunFolder, pairs: Sequence[Path], root: Path | None, 
     if trained.needs_groups:
         require_shown_groups(manifest)
     batch, views = trained.evaluate(manifest, open_readers(manifest, trained.side), split, manifest.twins)
-    frame = predictions_frame(manifest, batch, views)
+    frame = predictions_frame(manifest, batch, views, trained.rules)
     path = folder.path / "audits" / f"{split}-{manifest.fingerprint['pairs'][:12]}.csv"
     write_table(path, frame)
     log.info(f"The predictions on these pairs are in {path}.")

@@ -3,7 +3,8 @@
 Such a batch is small, or balanced unlike the data. Its own statistics would normalise it unlike anything that the model
 is served on, would spoil the running statistics, and would tie each sample to its batch mates. So it borrows the
 statistics of the sampler's batch, as in virtual batch normalisation (Salimans et al., 2016). Gradients flow through
-them, so a solver sees that normalisation undoes a shift of a layer's input, as ordinary training does.
+them, so a solver sees that normalisation undoes a shift of a layer's input, as ordinary training does. With
+several devices, each lends the statistics of its own share.
 """
 
 from collections.abc import Iterator
@@ -12,8 +13,6 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-
-from cfvision.training.shared_norm import global_moments
 
 
 class SharedStatistics:
@@ -61,7 +60,7 @@ class SharedStatistics:
             assert layer.running_mean is not None and layer.running_var is not None
             with torch.enable_grad():
                 seen = self.inputs[layer].float()
-                mean, variance, _ = (moment.view(-1, *[1] * (seen.ndim - 2)) for moment in global_moments(seen))
+                variance, mean = torch.var_mean(seen, dim=[0, *range(2, seen.ndim)], correction=0, keepdim=True)
                 scale = ((layer.running_var.view_as(mean) + layer.eps) / (variance + layer.eps)).sqrt()
                 self.changes[layer] = layer.running_mean.view_as(mean) - mean * scale, scale
         shift, scale = self.changes[layer]

@@ -1,57 +1,44 @@
 """Several devices on one batch.
 
-Each device runs the backbone on its share of the inputs. The features are then gathered, so that every head, term and
-solver sees the global batch on every device, and needs no code of its own for it. Gradients are averaged explicitly,
-since solvers take several of them in a step.
+Lightning starts the processes. Each runs the backbone on its share of the inputs, and the features are then gathered,
+so that every head, term and solver sees the global batch and needs no code of its own for several devices.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, distributed
 
 from cfvision.data.batch import share_of
 
-_place = ContextVar("place", default=(0, 1))
+
+@dataclass(frozen=True)
+class Processes:
+    """This process's rank, and the number of processes that share each batch."""
+
+    rank: int = 0
+    world_size: int = 1
+
+    def gather(self, mine: Tensor, count: int) -> Tensor:
+        """All `count` rows, from each process's share of them. Their gradients are scaled to survive averaging."""
+        if len(mine) == count:
+            return mine
+        share = share_of(count, self.rank, self.world_size)
+        whole = mine.new_zeros(count, *mine.shape[1:])
+        whole[share] = mine.detach()
+        distributed.all_reduce(whole)
+        if mine.requires_grad:
+            whole[share] = mine.detach() + self.world_size * (mine - mine.detach())
+        return whole
+
+    def average(self, tensors: list[Tensor]) -> list[Tensor]:
+        """The mean of each tensor over the processes. DDP does this for one gradient in a step, but not for more."""
+        if self.world_size == 1 or not tensors:
+            return tensors
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        distributed.all_reduce(flat)
+        pieces = (flat / self.world_size).split([tensor.numel() for tensor in tensors])
+        return [torch.empty_like(old).copy_(new.view(old.shape)) for old, new in zip(tensors, pieces, strict=True)]
 
 
-@contextmanager
-def sharing() -> Iterator[None]:
-    """Within this, the processes share each batch. Outside it, each works alone."""
-    token = _place.set((distributed.get_rank(), distributed.get_world_size()))
-    try:
-        yield
-    finally:
-        _place.reset(token)
-
-
-def place() -> tuple[int, int]:
-    """This process's rank, and the number of processes that share the batch."""
-    return _place.get()
-
-
-def gather(mine: Tensor, count: int) -> Tensor:
-    """All `count` rows, from each device's `share_of` them, scaled in the backward pass to suit `average`."""
-    if len(mine) == count:
-        return mine
-    rank, world = place()
-    share = share_of(count, rank, world)
-    whole = mine.new_zeros(count, *mine.shape[1:])
-    whole[share] = mine.detach()
-    distributed.all_reduce(whole)
-    if mine.requires_grad:
-        whole[share] = mine.detach() + world * (mine - mine.detach())
-    return whole
-
-
-def average(tensors: list[Tensor]) -> list[Tensor]:
-    """The mean of each tensor over the devices."""
-    world = place()[1]
-    if world == 1 or not tensors:
-        return tensors
-    flat = torch.cat([tensor.flatten() for tensor in tensors])
-    distributed.all_reduce(flat)
-    pieces = (flat / world).split([tensor.numel() for tensor in tensors])
-    return [torch.empty_like(old).copy_(new.view(old.shape)) for old, new in zip(tensors, pieces, strict=True)]
+ALONE = Processes()

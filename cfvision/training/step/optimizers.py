@@ -1,15 +1,18 @@
 """The optimiser and its schedule."""
 
+import math
 from typing import Any
 
 from torch import nn, optim
-from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, ReduceLROnPlateau
 
 from cfvision.training.config import OptimizerConfig
 
 
-def build_optimizer(config: OptimizerConfig, weights: list[nn.Parameter], backbone: nn.Module) -> optim.Optimizer:
-    """An optimiser in which the backbone has a rate of its own."""
+def build_optimizer(
+    config: OptimizerConfig, weights: list[nn.Parameter], backbone: nn.Module, fused: bool
+) -> optim.Optimizer:
+    """An optimiser in which the backbone has a rate of its own. Lightning cannot clip for a fused one."""
     inside = set(backbone.parameters())
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in weights if weight not in inside], "lr": config.lr},
@@ -18,13 +21,13 @@ def build_optimizer(config: OptimizerConfig, weights: list[nn.Parameter], backbo
     if config.name == "sgd":
         return optim.SGD(groups, momentum=config.momentum, weight_decay=config.weight_decay)
     adam = optim.AdamW if config.name == "adamw" else optim.Adam
-    return adam(groups, weight_decay=config.weight_decay, fused=True)
+    return adam(groups, weight_decay=config.weight_decay, fused=fused)
 
 
-def build_schedule(config: OptimizerConfig, optimizer: optim.Optimizer, steps: int) -> LRScheduler:
+def build_schedule(config: OptimizerConfig, optimizer: optim.Optimizer, steps: float) -> LRScheduler:
     """A schedule that moves with each step, except for the plateau's, which takes each epoch's validation loss."""
     if config.schedule == "plateau":
         return ReduceLROnPlateau(optimizer, factor=config.factor, patience=config.patience)
     if config.schedule == "cosine":
-        return CosineAnnealingLR(optimizer, steps)
+        return LambdaLR(optimizer, lambda step: (1 + math.cos(math.pi * min(1, step / max(1, steps)))) / 2)
     return LambdaLR(optimizer, lambda _: 1.0)

@@ -13,7 +13,7 @@ from cfvision.data.sources import Reader, Rows
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
 from cfvision.training.evaluation.inference import infer
-from cfvision.training.step.distributed import gather
+from cfvision.training.step.distributed import ALONE, Processes
 from cfvision.training.step.folding import folded
 
 MAX_CACHED_BYTES = 2**31
@@ -53,30 +53,31 @@ class Teacher:
             model.backbone = folded(model.backbone, sample)
         one = infer(model.to(device), first.read, first.positions[:1], first.group[:1], self.keep, size)
         row_bytes = sum(tensor.nbytes for tensor in (one.logits, one.features, one.feature_map) if tensor is not None)
-        looks = 1 + (maker.augment.flip and model.task.images)
+        looks = 2 if maker.augment.flip and model.task.images else 1
         count = looks * sum(len(view.owners) for view in views)
-        if maker.augment.crop < 1 or row_bytes * count > MAX_CACHED_BYTES:
+        if maker.augment.crop < 1 or maker.manifest.inputs.varies or row_bytes * count > MAX_CACHED_BYTES:
             return
         slots, parts, used = torch.zeros(looks, 2, len(maker.manifest), dtype=torch.int64), [], 0
         for view in views:
             for flip, read in enumerate([view.read, view.mirrored][:looks]):
                 parts.append(infer(model, read, view.positions, view.group, self.keep, size))
-                slots[flip, view.twin, view.owners] = torch.arange(used, used := used + len(view.owners))
+                slots[flip, view.twin, view.owners] = used + torch.arange(len(view.owners))
+                used += len(view.owners)
         self.slots, self.cached = slots.to(device), Outputs.cat(parts).map(lambda tensor: tensor.to(device))
 
     @torch.no_grad()
-    def __call__(self, batch: Batch, inputs: Tensor) -> Outputs:
+    def __call__(self, batch: Batch, inputs: Tensor, processes: Processes = ALONE) -> Outputs:
         """The outputs for the batch's samples and then its twins, given this device's share of the student's inputs."""
         group = torch.cat([batch.group, batch.cf_group])
         if self.cached is not None:
             slots = torch.cat([self.slots[:, 0, batch.index], self.slots[:, 1, batch.index[batch.paired]]], dim=1)
             chosen = slots[0]
             if len(slots) > 1 and batch.crops is not None:
-                chosen = torch.where(gather(batch.crops[:, 2], len(group)).bool(), slots[1], chosen)
+                chosen = torch.where(processes.gather(batch.crops[:, 2], len(group)).bool(), slots[1], chosen)
             return self.cached.map(lambda tensor: tensor[chosen])
         features, feature_map = self.model.forward_features(inputs, self.keep)
-        feature_map = None if feature_map is None else gather(feature_map, len(group))
-        return self.model.forward_head(gather(features, len(group)), feature_map, group)
+        feature_map = None if feature_map is None else processes.gather(feature_map, len(group))
+        return self.model.forward_head(processes.gather(features, len(group)), feature_map, group)
 
 
 def _views(maker: BatchMaker) -> list[_Shown]:

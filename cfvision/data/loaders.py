@@ -1,0 +1,119 @@
+"""What the data loaders of training and of evaluation are made of."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DistributedSampler
+
+from cfvision.data.batch import BatchMaker, Readers, share_of
+from cfvision.data.manifest import Manifest, Role
+from cfvision.data.samplers import Sampler
+from cfvision.data.sources import Reader, Rows
+from cfvision.utils.files import stable_seed
+
+PIXELS_PER_BATCH = {"cpu": 2**17, "cuda": 2**23, "mps": 2**21}
+TABLE_BATCH = 4096
+
+
+class SameOnAllDevices(DistributedSampler):
+    """Yields the numbers below `count` on every device, since the devices share out each batch and not the batches.
+
+    Being a `DistributedSampler` already, it is not replaced by Lightning's, which would pad and reshuffle.
+    """
+
+    def __init__(self, count: int) -> None:
+        super().__init__(range(count), num_replicas=1, rank=0, shuffle=False)  # type: ignore[arg-type]
+
+
+class EpochSampler(SameOnAllDevices):
+    """The rows and the seed of each training batch. An incomplete last batch is dropped."""
+
+    def __init__(self, manifest: Manifest, sampler: Sampler, batch_size: int, seed: int) -> None:
+        self.rows = manifest.rows("train")
+        super().__init__(len(self.rows) // batch_size)
+        self.frame, self.sampler, self.batch_size, self.seed = manifest.frame.iloc[self.rows], sampler, batch_size, seed
+
+    def __iter__(self) -> Iterator[tuple[Rows, int]]:
+        order, random = self.order(self.epoch)
+        for start in range(0, len(self) * self.batch_size, self.batch_size):
+            yield order[start : start + self.batch_size], int(random.integers(2**62))
+
+    def order(self, epoch: int) -> tuple[Rows, np.random.Generator]:
+        """An epoch's rows, and the generator that drew them."""
+        random = np.random.default_rng(stable_seed("order", self.seed, epoch))
+        return self.rows[self.sampler.order(self.frame, random)], random
+
+
+@dataclass
+class BatchSource:
+    """The training batches of a run."""
+
+    maker: BatchMaker
+    sampler: EpochSampler
+
+
+@dataclass
+class ViewInputs:
+    """One version of some of a split's samples: as they are, edited, or as the factual side of a pair.
+
+    Attributes:
+        role: The twins' role; None for the samples themselves.
+        factual: Whether this is the factual side of those twins.
+        at: The samples' positions within the split.
+        group: The group that each input shows.
+        inputs: This device's share of the inputs, as they are stored.
+    """
+
+    role: Role | None
+    factual: bool
+    at: Rows
+    group: Tensor
+    inputs: Tensor
+
+
+@dataclass
+class SplitBatches:
+    """A split in natural order, each sample once. A batch holds the samples' view, and then those of their twins."""
+
+    manifest: Manifest
+    readers: Readers
+    rows: Rows
+    roles: Collection[str]
+    device: torch.device
+    rank: int = 0
+    world_size: int = 1
+
+    def __post_init__(self) -> None:
+        self.size = evaluation_batch_size(self.readers.inputs, self.device) * self.world_size
+
+    def __len__(self) -> int:
+        return -(-len(self.rows) // self.size)
+
+    def __getitem__(self, number: int) -> list[ViewInputs]:
+        start = number * self.size
+        rows = self.rows[start : start + self.size]
+        group = self.manifest.label_arrays[1][rows]
+
+        def view(role: Role | None, factual: bool, at: Rows, shown: Rows, read: Reader, positions: Rows) -> ViewInputs:
+            inputs = read(positions[share_of(len(positions), self.rank, self.world_size)])
+            return ViewInputs(role, factual, start + at, torch.from_numpy(shown), torch.from_numpy(inputs))
+
+        views = [view(None, False, np.arange(len(rows)), group, self.readers.inputs, rows)]
+        for role, twins in self.manifest.twins.items():
+            at, positions = twins.find(rows)
+            if role in self.roles and len(at):
+                views.append(view(role, False, at, twins.group[positions], self.readers.edited[role], positions))
+                if role in self.readers.factual:
+                    views.append(view(role, True, at, group[at], self.readers.factual[role], positions))
+        return views
+
+
+def evaluation_batch_size(read: Reader, device: torch.device) -> int:
+    """As many of these inputs as suit the device."""
+    first = read(np.arange(1))
+    if first.ndim == 2:
+        return TABLE_BATCH
+    return max(8, PIXELS_PER_BATCH.get(device.type, PIXELS_PER_BATCH["mps"]) // first.shape[1] ** 2)

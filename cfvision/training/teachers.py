@@ -1,0 +1,94 @@
+"""Where a teacher comes from, and whether it suits its student."""
+
+from copy import deepcopy
+from pathlib import Path
+
+import pandas as pd
+from torch import nn
+
+from cfvision.data.manifest import Manifest
+from cfvision.errors import UserError, some
+from cfvision.models import Linear, Network
+from cfvision.models.classifier import Classifier
+from cfvision.models.task import Task
+from cfvision.training.config import RunConfig
+from cfvision.training.inputs import run_manifest
+from cfvision.training.method import build_classifier, describe_task
+from cfvision.training.resolve import teacher_config
+from cfvision.training.trained import TrainedModel
+from cfvision.utils.csvio import read_table
+
+
+def given_teacher(network: nn.Module | None, config: RunConfig, task: Task, manifest: Manifest) -> Classifier | None:
+    """The teacher that a user gave a `FairModule`. A network is copied, so that the user's own stays as it is."""
+    if config.teacher is None:
+        if network is not None:
+            raise UserError(f"The method {config.method} uses no teacher. Add ckd or kd, or leave the teacher out.")
+        return None
+    if config.teacher.run:
+        return load_teacher(config.teacher.run, manifest)
+    if network is None:
+        raise UserError(
+            f"The method {config.method} needs a teacher. Fit FairModule('erm') first and pass it as teacher=, "
+            "or pass a run's folder or your own classifier."
+        )
+    if isinstance(trained := getattr(network, "model", None), Classifier):
+        _require_suitable(trained, manifest)
+        return deepcopy(trained).cpu()
+    teacher = Classifier(Network().holding(deepcopy(network).cpu()), Linear(), task, fetch_weights=False)
+    if teacher.task.width != task.schema.outputs:
+        raise UserError(f"The teacher gives {teacher.task.width} outputs, for {task.schema.outputs} classes.")
+    return teacher
+
+
+def load_teacher(run: Path, manifest: Manifest) -> Classifier:
+    """A finished run's model, on the CPU, after checking that it suits this data."""
+    trained = TrainedModel.load(run, "cpu")
+    _require_suitable(trained.model, manifest)
+    _require_unseen(trained.config.data["name"], read_table(run / "samples.csv", ("id", "split")), manifest)
+    return trained.model
+
+
+def teacher_widths(config: RunConfig, manifest: Manifest) -> dict[str, int]:
+    """The widths of a run's teacher, which may have yet to be trained, after checking that it suits the run."""
+    if config.teacher is None:
+        return {}
+    if config.teacher.run:
+        return load_teacher(config.teacher.run, manifest).task.widths
+    own = teacher_config(config)
+    data = manifest if (own.data, own.pairs) == (config.data, config.pairs) else run_manifest(own)
+    teacher = build_classifier(own, describe_task(own, data), fetch_weights=False)
+    _require_suitable(teacher, manifest)
+    _require_unseen(data.name, data.frame, manifest)
+    return teacher.task.widths
+
+
+def start_from(teacher: Classifier, student: Classifier) -> None:
+    """Give the student the teacher's backbone and, if they are alike, its head."""
+    try:
+        student.backbone.load_state_dict(teacher.backbone.state_dict())
+    except RuntimeError:
+        raise UserError("teacher.initialise needs a teacher with the student's backbone.") from None
+    if repr(teacher.head) == repr(student.head):
+        student.head.load_state_dict(teacher.head.state_dict())
+
+
+def _require_suitable(teacher: Classifier, manifest: Manifest) -> None:
+    ours, theirs = manifest.schema, teacher.task.schema
+    if (ours.target, ours.classes) != (theirs.target, theirs.classes):
+        raise UserError(
+            f"The teacher predicts {theirs.target} ({some(theirs.classes)}), "
+            f"and this run {ours.target} ({some(ours.classes)})."
+        )
+    if ours.inputs != theirs.inputs:
+        raise UserError(
+            "The teacher's table has other inputs or training rows. Train it with this run's data settings."
+        )
+    if teacher.head.needs_groups and ours.groups != theirs.groups:
+        raise UserError(f"The teacher reads the groups {some(theirs.groups)}, and this run has {some(ours.groups)}.")
+
+
+def _require_unseen(data: str, samples: pd.DataFrame, manifest: Manifest) -> None:
+    leaked = set(samples["id"][samples["split"] != "test"]) & set(manifest.frame["id"].iloc[manifest.rows("test")])
+    if leaked and data == manifest.name:
+        raise UserError(f"The teacher learned from {len(leaked):,} of this run's test samples: {some(sorted(leaked))}.")

@@ -1,0 +1,72 @@
+"""What a `Trainer` asks of a method, and what a method cannot give."""
+
+import math
+
+from lightning.pytorch import Trainer
+from torch import nn
+
+from cfvision.errors import UserError
+from cfvision.methods.parts import Solver
+from cfvision.models.classifier import Classifier
+from cfvision.training.config import RunConfig
+from cfvision.training.machine import require_shareable
+
+TRAINER_SETTINGS = {
+    "epochs": "max_epochs",
+    "precision": "precision",
+    "machine": "accelerator and devices",
+    "early_stop": "callbacks, with EarlyStopping('val/loss')",
+    "callbacks": "callbacks",
+    "loggers": "logger",
+}
+"""Settings of `cfvision train` that a Trainer has arguments for."""
+
+
+def planned_steps(trainer: Trainer, batches: int) -> tuple[float, int]:
+    """The optimiser's steps in the whole fit, which may be endless, and in an epoch of this many batches.
+
+    Lightning's own estimate would start the loader's workers before a checkpoint says which epoch is next.
+    """
+    limit = trainer.limit_train_batches
+    batches = min(batches, limit) if isinstance(limit, int) else int(batches * limit)
+    per_epoch = max(1, math.ceil(batches / trainer.accumulate_grad_batches))
+    by_epochs = math.inf if trainer.max_epochs in (None, -1) else per_epoch * (trainer.max_epochs or 0)
+    return min(by_epochs, math.inf if trainer.max_steps == -1 else trainer.max_steps), per_epoch
+
+
+def require_supported(trainer: Trainer, config: RunConfig, solver: Solver) -> None:
+    """Refuse, by name, what would train wrongly."""
+    require_shareable(config, trainer.world_size)
+    if trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
+        raise UserError(f"precision={trainer.precision!r} is not supported, since heads and losses need float32.")
+    if config.optimizer.schedule == "cosine" and math.isinf(planned_steps(trainer, 1)[0]):
+        raise UserError(
+            "The cosine schedule needs max_epochs or max_steps. Or pass optimizer={'schedule': 'constant'}."
+        )
+    if solver.returns_loss:
+        return
+    own = f"The solver {type(solver).__name__} takes its own steps, and cannot use"
+    if trainer.accumulate_grad_batches != 1:
+        raise UserError(f"{own} accumulate_grad_batches. Raise the batch size instead.")
+    if getattr(trainer.precision_plugin, "scaler", None):
+        raise UserError(f"{own} the loss scaling of precision='16-mixed'. Use 'bf16-mixed'.")
+
+
+def synchronise_norms(trainer: Trainer, model: Classifier) -> None:
+    """On several GPUs, normalise with the whole batch's statistics. torch has no such layer for CPUs.
+
+    timm's conversion keeps the activation that some of its layers hold. torch's, which `sync_batchnorm=True` asks for,
+    would silently drop it.
+    """
+    from timm.layers import BatchNormAct2d, convert_sync_batchnorm
+
+    if trainer.world_size == 1 or trainer.strategy.root_device.type != "cuda":
+        return
+    if getattr(trainer.strategy, "_layer_sync", None) and _holds(model, BatchNormAct2d):
+        raise UserError("sync_batchnorm=True would break this backbone. Leave it out: FairModule synchronises it.")
+    if not model.backbone.frozen and not _holds(model, nn.SyncBatchNorm):
+        convert_sync_batchnorm(model.backbone)
+
+
+def _holds(model: nn.Module, kind: type) -> bool:
+    return any(isinstance(layer, kind) for layer in model.modules())
