@@ -104,20 +104,20 @@ def _serve(args: argparse.Namespace) -> None:
 
 def _run_server(args: argparse.Namespace, pairs: "PairSet", listener: socket.socket) -> None:
     from cfvision.review import links, server
-    from cfvision.review.desk import Desk
     from cfvision.review.order import Order
     from cfvision.review.store import reading, writing
+    from cfvision.review.task_queue import TaskQueue
 
     with writing(pairs, args.questionnaire) as store:
         Order(pairs, "", args.split)  # Refuses an empty selection before a review is started.
         links.invite_panels(store, args.round1, args.round2)
         store.remember("address", server.address(listener))
     with reading(pairs) as store:
-        desk = Desk(pairs, store, args.split)
-        app = server.create_app(desk)
+        queue = TaskQueue(pairs, store, args.split)
+        app = server.create_app(queue)
         _name_gaps(pairs, store)
         _print_links(pairs, store, [person for person in store.people() if person.nonce])
-        log.info(f"Serving {len(desk.order.ids):,} pairs. A link is its holder's password. Stop with Ctrl-C.")
+        log.info(f"Serving {len(queue.order.ids):,} pairs. A link is its holder's password. Stop with Ctrl-C.")
         server.run(app, listener)
 
 

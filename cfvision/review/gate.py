@@ -1,4 +1,4 @@
-"""Who may use the desk, and when."""
+"""Who may use the queue, and when."""
 
 import threading
 from collections import deque
@@ -11,8 +11,8 @@ from starlette.responses import Response
 
 from cfvision.errors import UserError
 from cfvision.review import links
-from cfvision.review.desk import Conflict, Desk
 from cfvision.review.store import Person
+from cfvision.review.task_queue import Conflict, TaskQueue
 
 NO_LINK = "This link is not valid, or has been revoked. Ask the organiser for a new one."
 
@@ -20,22 +20,22 @@ Change = Callable[[Person], Response]
 
 
 class Gate:
-    """Lets one request at a time use the desk, and only with a valid link of the right kind."""
+    """Lets one request at a time use the queue, and only with a valid link of the right kind."""
 
-    def __init__(self, desk: Desk) -> None:
-        self.desk, self._key, self._lock = desk, links.read_key(desk.pairs.path), threading.RLock()
+    def __init__(self, queue: TaskQueue) -> None:
+        self.queue, self._key, self._lock = queue, links.read_key(queue.pairs.path), threading.RLock()
         self._waiting: deque[tuple[str, Change, Future[Response]]] = deque()
         self._writer = ThreadPoolExecutor(1)
 
     @contextmanager
     def enter(self, token: str, area: str = "review") -> Iterator[Person]:
-        """Yield the link's holder, with the desk up to date and theirs alone."""
+        """Yield the link's holder, with the queue up to date and theirs alone."""
         with self._lock:
-            person = links.holder(self.desk.store, self._key, token)
+            person = links.holder(self.queue.store, self._key, token)
             if person is None or area != ("review" if person.round else "organise"):
                 raise HTTPException(403, NO_LINK)
             try:
-                self.desk.catch_up()
+                self.queue.catch_up()
             except UserError as problem:  # Its text names files and pairs, so it is for the organiser.
                 raise HTTPException(503, "The review is paused." if person.round else str(problem)) from None
             yield person
@@ -53,10 +53,10 @@ class Gate:
             if not (batch := [self._waiting.popleft() for _ in range(len(self._waiting))]):
                 return
             try:
-                with self.desk.store.transaction():
+                with self.queue.store.transaction():
                     results = [self._attempt(token, work) for token, work, _ in batch]
             except Exception as error:
-                self.desk.forget()
+                self.queue.forget()
                 results = [error] * len(batch)
         for (_, _, reply), result in zip(batch, results, strict=True):
             if isinstance(result, Exception):

@@ -17,12 +17,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cfvision.config.presets import shipped
 from cfvision.data.images import open_image
 from cfvision.errors import UserError
-from cfvision.review.desk import Conflict, Desk
 from cfvision.review.gate import NO_LINK, Gate
 from cfvision.review.snapshot import take_snapshot
 from cfvision.review.status import summarise
 from cfvision.review.store import MAX_COMMENT, Person, reading
 from cfvision.review.tables import comments_table, headline, tables
+from cfvision.review.task_queue import Conflict, TaskQueue
 from cfvision.review.votes_file import votes_table
 from cfvision.utils.csvio import table_text
 from cfvision.utils.terminal import log
@@ -59,11 +59,11 @@ class Ballot(Shown):
 Body = TypeVar("Body", bound=BaseModel)
 
 
-def create_app(desk: Desk) -> ASGIApp:
+def create_app(queue: TaskQueue) -> ASGIApp:
     """The reviewers' and the organiser's pages for one review."""
-    app, gate = FastAPI(openapi_url=None, docs_url=None, redoc_url=None), Gate(desk)
-    _add_reviewer_routes(app, gate, desk)
-    _add_organiser_routes(app, gate, desk)
+    app, gate = FastAPI(openapi_url=None, docs_url=None, redoc_url=None), Gate(queue)
+    _add_reviewer_routes(app, gate, queue)
+    _add_organiser_routes(app, gate, queue)
     files = {path.name: path for path in (shipped("annotation") / "page").iterdir() if path.suffix in MEDIA_TYPES}
 
     @app.get("/{area}/{token}/")
@@ -81,32 +81,32 @@ def create_app(desk: Desk) -> ASGIApp:
     return _with_headers(app)
 
 
-def _add_reviewer_routes(app: FastAPI, gate: Gate, desk: Desk) -> None:
+def _add_reviewer_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     @app.get("/review/{token}/brief")
     def brief(token: str) -> Response:
         with gate.enter(token) as person:
-            settings = desk.questionnaire.round(person.round).model_dump()
+            settings = queue.questionnaire.round(person.round).model_dump()
         settings["guidelines"] = MarkdownIt("commonmark", {"html": False}).render(settings["guidelines"])
-        about = {"title": desk.questionnaire.title, "name": person.name, "round": person.round}
+        about = {"title": queue.questionnaire.title, "name": person.name, "round": person.round}
         return JSONResponse(settings | about | {"prepared": bool(person.prepared)})
 
     @app.post("/review/{token}/prepared")
     def prepared(token: str) -> Response:
         with gate.enter(token) as person:
-            desk.store.db.execute("UPDATE people SET prepared = 1 WHERE person = ?", (person.person,))
-            return JSONResponse(desk.state(person))
+            queue.store.db.execute("UPDATE people SET prepared = 1 WHERE person = ?", (person.person,))
+            return JSONResponse(queue.state(person))
 
     @app.get("/review/{token}/next")
     def upcoming(token: str) -> Response:
         with gate.enter(token) as person:
-            return JSONResponse(desk.state(person))
+            return JSONResponse(queue.state(person))
 
     @app.post("/review/{token}/vote")
     def vote(token: str, body: Annotated[bytes, Depends(_body)]) -> Response:
         def work(person: Person) -> Response:
             cast = _parse(Ballot, body)
-            desk.vote(person, cast.key, cast.hash, cast.verdict, cast.answers, cast.reason, cast.comment.strip())
-            return JSONResponse(desk.state(person))
+            queue.vote(person, cast.key, cast.hash, cast.verdict, cast.answers, cast.reason, cast.comment.strip())
+            return JSONResponse(queue.state(person))
 
         return gate.change(token, work)
 
@@ -114,18 +114,18 @@ def _add_reviewer_routes(app: FastAPI, gate: Gate, desk: Desk) -> None:
     def undo(token: str, body: Annotated[bytes, Depends(_body)]) -> Response:
         with gate.enter(token) as person:
             shown = _parse(Shown, body)
-            return JSONResponse(desk.state(person, first=desk.undo(person, shown.key, shown.hash)))
+            return JSONResponse(queue.state(person, first=queue.undo(person, shown.key, shown.hash)))
 
     @app.get("/review/{token}/image/{key}/{image_hash}/{side}")
     def image(token: str, key: str, image_hash: str, side: Literal["factual", "edited"]) -> Response:
         """Send pixels alone: encoding them anew drops metadata, and lets no other kind of file through."""
         with gate.enter(token):
-            pairs, pair_id = desk.pairs, desk.order.ids[desk.locate(key, image_hash)]
+            pairs, pair_id = queue.pairs, queue.order.ids[queue.locate(key, image_hash)]
         try:
             picture = open_image(pairs.file(pair_id, side))
         except UserError as problem:
             with gate.enter(token):
-                desk.set_aside(key, problem)
+                queue.set_aside(key, problem)
             raise Conflict("This image cannot be shown.") from None
         if pairs.hash(pair_id) != image_hash:
             raise Conflict("This image has been replaced.")
@@ -134,13 +134,13 @@ def _add_reviewer_routes(app: FastAPI, gate: Gate, desk: Desk) -> None:
         return Response(encoded.getvalue(), media_type="image/png")
 
 
-def _add_organiser_routes(app: FastAPI, gate: Gate, desk: Desk) -> None:
+def _add_organiser_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     """These read through a connection of their own, so that reviewers need not wait for the statistics."""
 
     @app.get("/organise/{token}/status")
     def status(token: str) -> Response:
         with gate.enter(token, "organise"):
-            pairs = desk.pairs
+            pairs = queue.pairs
         snapshot = take_snapshot(pairs)
         summary = summarise(snapshot)
         shown = [table._asdict() for table in (*tables(summary), comments_table(snapshot.votes)) if table.rows]
@@ -149,7 +149,7 @@ def _add_organiser_routes(app: FastAPI, gate: Gate, desk: Desk) -> None:
     @app.get("/organise/{token}/votes.csv")
     def votes(token: str) -> Response:
         with gate.enter(token, "organise"):
-            pairs = desk.pairs
+            pairs = queue.pairs
         with reading(pairs) as store:
             text = table_text(votes_table(store.votes(), store.questionnaire()))
         return Response(text, media_type="text/csv", headers={"content-disposition": "attachment; filename=votes.csv"})

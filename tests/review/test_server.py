@@ -11,11 +11,11 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from cfvision.review import links
-from cfvision.review.desk import Desk
 from cfvision.review.gate import Gate
 from cfvision.review.pairs import PairSet
 from cfvision.review.server import create_app
 from cfvision.review.store import reading, writing
+from cfvision.review.task_queue import TaskQueue
 
 
 class Reviewer:
@@ -56,7 +56,7 @@ def site():
                 links.invite_panels(store, first, "z")
                 store.remember("address", "http://testserver")
             store = stack.enter_context(reading(pairs))
-            client, key = stack.enter_context(TestClient(create_app(Desk(pairs, store)))), links.read_key(path)
+            client, key = stack.enter_context(TestClient(create_app(TaskQueue(pairs, store)))), links.read_key(path)
             people = {person.name: Reviewer(client, links.link(key, person)) for person in store.people()}
             return SimpleNamespace(**people, client=client, store=store)
 
@@ -177,15 +177,15 @@ def test_a_refused_start_leaves_no_review(folder, command):
 
 @pytest.mark.parametrize("disk_full", [False, True])
 def test_waiting_votes_share_one_commit_or_fail_together(folder, site, disk_full):
-    desk = Desk(PairSet(folder), (web := site(folder)).store)
-    gate, statements = Gate(desk), []
+    queue = TaskQueue(PairSet(folder), (web := site(folder)).store)
+    gate, statements = Gate(queue), []
     tokens = [reviewer.link.split("/")[2] for reviewer in (web.a, web.b, web.c)]
-    key, image = desk.order.keys[0], desk.pairs.hash(desk.order.ids[0])
+    key, image = queue.order.keys[0], queue.pairs.hash(queue.order.ids[0])
 
     def work(person):
         if disk_full and person.name == "c":
             raise sqlite3.OperationalError("database or disk is full")
-        desk.vote(person, key, image, "maybe" if person.name == "b" else "correct")
+        queue.vote(person, key, image, "maybe" if person.name == "b" else "correct")
 
     web.store.db.set_trace_callback(statements.append)
     with ThreadPoolExecutor(3) as pool, gate.enter(tokens[0]):
@@ -200,4 +200,4 @@ def test_waiting_votes_share_one_commit_or_fail_together(folder, site, disk_full
     assert statements.count("COMMIT") == (not disk_full)
     assert list(web.store.votes()["reviewer"]) == ([] if disk_full else ["a", "c"])
     with gate.enter(tokens[0]) as person:
-        assert desk.state(person)["done"] == (not disk_full)
+        assert queue.state(person)["done"] == (not disk_full)

@@ -1,6 +1,6 @@
 """Hand out pairs and take votes, so that each pair gets its panel and no more.
 
-The store is the truth. The desk keeps counts in memory only to find open pairs quickly, and reloads them when
+The store is the truth. The queue keeps counts in memory only to find open pairs quickly, and reloads them when
 another process changes the store or the folder.
 """
 
@@ -30,7 +30,7 @@ class Conflict(Exception):
     """A request that was sound when the page made it, and no longer is. Nothing was saved."""
 
 
-class Desk:
+class TaskQueue:
     """The live state of a review. Callers take turns: it has no lock of its own."""
 
     def __init__(self, pairs: PairSet, store: Store, splits: Sequence[str] = ()) -> None:
