@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for command in (demo, serve):
         command.add_argument("--host", default="127.0.0.1", help="default: %(default)s, this machine alone")
         command.add_argument("--port", type=int, default=8765, help="default: %(default)s; 0 takes any free one")
+        command.add_argument("--url", help="the address that links start with, if a reverse proxy is in front")
 
     invite = action("invite", _invite, "print a reviewer's link, making one if they are new or were revoked")
     invite.add_argument("name", metavar="NAME")
@@ -56,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     load.add_argument("file", type=Path, metavar="FILE")
     load.add_argument("--column", action="append", default=[], metavar="OURS=THEIRS", help="a column's name there")
     load.add_argument("--model", action="store_true", help="a model cast these votes, so they never count")
-    load.add_argument("--current-images", action="store_true", help="rows without a hash are about today's edits")
+    load.add_argument("--current-images", action="store_true", help="rows without a hash are about today's images")
     for command in (serve, load):
         command.add_argument("--questionnaire", metavar="NAME | FILE", help="default: the one that fits the pairs")
 
@@ -111,7 +112,7 @@ def _run_server(args: argparse.Namespace, pairs: "PairSet", listener: socket.soc
     with writing(pairs, args.questionnaire) as store:
         Order(pairs, "", args.split)  # Refuses an empty selection before a review is started.
         links.invite_panels(store, args.round1, args.round2)
-        store.remember("address", server.address(listener))
+        store.remember("address", server.address(listener, args.url))
     with reading(pairs) as store:
         queue = TaskQueue(pairs, store, args.split)
         app = server.create_app(queue)
@@ -180,44 +181,54 @@ def _import(args: argparse.Namespace) -> None:
     columns = dict(column.split("=", 1) for column in args.column)
     counts = import_votes(_open(args), args.file, args.questionnaire, columns, args.model, args.current_images)
     print(f"Added {counts['added']:,} votes; {counts['repeated']:,} rows repeated a vote.")
+    if counts["reworded"]:
+        log.warning(f"{counts['reworded']:,} of those rows give another reason or comment, which was not stored.")
     if counts["outdated"]:
-        log.warning(f"{counts['outdated']:,} rows are about an earlier version of their edit, and do not count.")
+        log.warning(f"{counts['outdated']:,} rows are about an earlier version of their images, and do not count.")
     if counts["discarded"]:
         log.warning(f"{counts['discarded']:,} rows are by reviewers whose votes were discarded, and do not count.")
 
 
 def _status(args: argparse.Namespace) -> None:
+    from cfvision.review.migrations import upgrade_summary
+    from cfvision.review.next_steps import next_steps, unshowable
     from cfvision.review.snapshot import take_snapshot
     from cfvision.review.status import summarise
     from cfvision.review.store import has_review
     from cfvision.review.tables import headline, tables
 
     pairs = _open(args)
-    summary = summarise(take_snapshot(pairs))
     if "review" in pairs.info and not has_review(pairs):
         log.info(f"{pairs.path} is an export. These are the figures of the review that it came from.")
-        summary = pairs.info["review"]
+        summary, steps = upgrade_summary(pairs.info["review"], pairs.path), []
+    else:
+        summary = summarise(snapshot := take_snapshot(pairs))
+        steps = next_steps(snapshot, summary, unshowable(snapshot))
     if args.json:
-        print_json(summary)
+        print_json(summary | {"next_steps": [step.plain() for step in steps]})
         return
     print(headline(summary))
+    for step in steps:
+        print(f"\n{step.title}. {step.text}" + (f"\n    {step.command}" if step.command else ""))
     for table in tables(summary):
         print()
         print_table(table.header, table.rows, table.title, table.labels)
+        if table.note:
+            print(table.note)
 
 
 def _votes(args: argparse.Namespace) -> None:
-    from cfvision.review.store import reading
+    from cfvision.review.snapshot import take_snapshot
     from cfvision.review.votes_file import votes_table
     from cfvision.utils.csvio import table_text, write_table
 
     if args.out and args.out.exists():
         raise UserError(f"{args.out} exists. Choose another --out, or remove it.")
-    with reading(_open(args, started=True)) as store:
-        table = votes_table(store.votes(), store.questionnaire())
+    snapshot = take_snapshot(_open(args, started=True))
+    table = votes_table(snapshot.all_votes, snapshot.questionnaire)
     if args.out:
         write_table(args.out, table)
-        log.info(f"Wrote {len(table):,} votes to {args.out}.")
+        log.info(f"Wrote {len(table):,} votes to {args.out}, of which {len(snapshot.outdated):,} are marked outdated.")
     else:
         print(table_text(table), end="")
 
@@ -231,6 +242,6 @@ def _export(args: argparse.Namespace) -> None:
     if layout := review["layout"]:
         print(f"{args.out / layout['folder']} holds the {layout['pairs']:,} that fit the {layout['name']} layout.")
     if review["pending"]:
-        log.warning(f"{review['pending']:,} pairs are undecided and were left out. The datasheet says so.")
+        log.warning(f"{review['pending']:,} pairs are undecided and were left out. `review status` says why.")
     if terms := pairs.info.get("terms"):
         log.info(terms)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.intervals import TAIL, Metric, metric, rate
+from cfvision.audit.intervals import TAIL, Metric, metric
 from cfvision.review.store import HUMAN
 
 DRAWS = 2000
@@ -65,16 +65,25 @@ def tally(items: pd.Series, answers: pd.Series) -> pd.DataFrame:
     return answers.groupby([items, answers]).size().unstack(fill_value=0)
 
 
-def with_the_rest(answers: pd.DataFrame) -> dict[str, tuple[int, Metric]]:
-    """For each reviewer: how many pairs others also judged, and the mean share of the others who agree with them.
+def with_the_rest(answers: pd.DataFrame) -> pd.DataFrame:
+    """Compare each reviewer with the other people who judged the same pairs.
 
     Args:
         answers: A row for each answer, with `id`, `question`, `answer`, `reviewer` and `kind`. A model is compared with
             the people, and nobody with a model.
+
+    Returns:
+        By reviewer: `compared`, the number of such pairs; `agreement`, the mean share of the others who gave the same
+        answer; and `chance`, what that would be on average with the reviewer's own answers shuffled among the pairs.
     """
-    human = (answers["kind"] == HUMAN).astype(int)
-    item = [answers["id"], answers["question"]]
-    others = human.groupby(item).transform("sum") - human
-    same = human.groupby([*item, answers["answer"]]).transform("sum") - human
-    shares = (same / others.where(others > 0)).groupby([answers["reviewer"], answers["id"]]).mean().dropna()
-    return {name: (len(own), rate(own.sum(), len(own), True)) for name, own in shares.groupby(level=0)}
+    parts = [pd.DataFrame({"compared": [], "agreement": [], "chance": []})]
+    for _, given in answers.dropna().groupby("question"):
+        own = pd.get_dummies(given["answer"], dtype=float)
+        counted = own.mul(given["kind"] == HUMAN, axis=0)
+        others = counted.groupby(given["id"]).transform("sum") - counted
+        shares = others.div(others.sum(axis=1), axis=0).dropna()
+        own, reviewer = own.loc[shares.index], given["reviewer"][shares.index]
+        agreement = (own * shares).sum(axis=1).groupby(reviewer)
+        chance = (own.groupby(reviewer).mean() * shares.groupby(reviewer).mean()).sum(axis=1)
+        parts.append(pd.DataFrame({"compared": agreement.size(), "agreement": agreement.mean(), "chance": chance}))
+    return pd.concat(parts).groupby(level=0).agg({"compared": "max", "agreement": "mean", "chance": "mean"})

@@ -1,16 +1,20 @@
 """Copy into a pair folder what its review needs from the data set, so that the server reads nothing outside it."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+from PIL import Image
 
+from cfvision.data.images import open_image
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs.folder import FORMAT, INFO, PairFolder
+from cfvision.data.pairs.folder import FORMAT, INFO, REVIEW, PairFolder, attached_original
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
-from cfvision.review.pairs import LABELS, attached_original
+from cfvision.review.pairs import LABELS, PairSet
+from cfvision.review.store import writing
 from cfvision.utils.csvio import read_table, write_table
-from cfvision.utils.files import atomic, write_json
+from cfvision.utils.files import atomic, file_hash, write_json
 
 
 def attach_data(path: Path, manifest: Manifest) -> int:
@@ -27,8 +31,7 @@ def attach_data(path: Path, manifest: Manifest) -> int:
         raise UserError(f"{len(unknown):,} pairs of {path} are not in {manifest.name}: {some(unknown)}.")
     lacking = (folder.usable["factual"] == "").to_numpy()
     for pair_id, row in zip(ids[lacking], rows[lacking], strict=True):
-        with atomic(path / attached_original(pair_id)) as partial:
-            manifest.inputs.image(row).save(partial)
+        _save(manifest.inputs.image(row), path / attached_original(pair_id))
     frame = manifest.frame.iloc[rows]
     labels = manifest.attributes.iloc[rows].astype(str).set_axis(pd.Index(ids, name="id"))
     labels["split"] = frame["split"].to_numpy()
@@ -41,4 +44,22 @@ def attach_data(path: Path, manifest: Manifest) -> int:
     about = {"format": FORMAT, "data": manifest.name, "terms": manifest.terms, "target": schema.target}
     if (info := about | {"group": ",".join(schema.group_columns)} | folder.info) != folder.info:
         write_json(path / INFO, info)
+    if lacking.any() and (path / REVIEW).exists():
+        _bind_votes(path, ids[lacking])
     return int(lacking.sum())
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    """Leave a file with these pixels as it is, since votes are bound to its bytes."""
+    with suppress(UserError):
+        if (old := open_image(path)).size == image.size and old.tobytes() == image.convert("RGB").tobytes():
+            return
+    with atomic(path) as partial:
+        image.save(partial)
+
+
+def _bind_votes(path: Path, ids: pd.Series) -> None:
+    """A pair without a factual image stands for the data set's own, so the votes so far are bound to its copy."""
+    hashes = [(file_hash(path / attached_original(pair_id)), pair_id) for pair_id in ids]
+    with writing(PairSet(path)) as store:
+        store.db.executemany("UPDATE OR IGNORE votes SET factual_hash = ? WHERE id = ? AND factual_hash = ''", hashes)

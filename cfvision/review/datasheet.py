@@ -38,7 +38,7 @@ def datasheet(snapshot: Snapshot, info: Summary, review: Summary, checksum: str)
         textwrap.indent(recipe, "    ").rstrip() if info.get("recipe") else "Not recorded.",
         "## Review",
         *_process(snapshot, review),
-        *(part for table in tables(review) for part in (f"### {table.title}", _markdown(table))),
+        *(part for table in tables(review) for part in (f"### {table.title}", _markdown(table), table.note) if part),
         "## Guidelines",
         *_guidelines(snapshot),
         "## Files and checksums",
@@ -88,7 +88,7 @@ def _guidelines(snapshot: Snapshot) -> list[str]:
 
 def _files(review: Summary) -> list[str]:
     parts = [
-        "`pairs.csv` lists the kept pairs, each with the SHA-256 of the edit that was voted on. "
+        "`pairs.csv` lists the kept pairs, each with the SHA-256 of the images that were voted on. "
         f"`{VOTES}` holds the votes on every candidate, with reviewers numbered and comments left out."
     ]
     if layout := review["layout"]:

@@ -78,6 +78,7 @@ def start_demo(out: Path, count: int, panel: int) -> PairSet:
         with writing(pairs, "portraits") as store:
             store.adopt(store.questionnaire().model_validate(asked))
             key = store.enrol(ANSWER_KEY, 1, MODEL).person
-            edits = pairs.table[["hash", "fault"]].itertuples()
-            store.add(Vote(i, seen, key, "incorrect" if fault else "correct") for i, seen, fault in edits)
+            for pair_id, fault in pairs.table["fault"].items():
+                if images := pairs.images(pair_id):
+                    store.add([Vote(pair_id, *images, key, "incorrect" if fault else "correct")])
     return pairs

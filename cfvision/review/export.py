@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +59,9 @@ def _anonymous(snapshot: Snapshot) -> Snapshot:
     voters = set(snapshot.votes["reviewer"])
     people = [person for person in snapshot.people if person.name in voters or person.discarded]
     names = {person.name: f"R{number}" for number, person in enumerate(people, 1)}
-    reasons = snapshot.votes["reason"]
     votes = snapshot.votes.assign(
         reviewer=snapshot.votes["reviewer"].map(names),
-        reason=reasons.where(reasons.isin(["", *snapshot.questionnaire.filtering.reasons]), "Other"),
+        reason=snapshot.votes["reason"].map(cache(snapshot.questionnaire.filtering.listed_reason)),
     )
     return replace(snapshot, votes=votes, people=[person._replace(name=names[person.name]) for person in people])
 
@@ -96,7 +96,7 @@ def _write_pairs(snapshot: Snapshot, out: Path) -> None:
     table = pairs.table.loc[snapshot.kept].drop(columns="source").assign(hash="", factual_hash="")
     if "editor" in table:
         table["editor"] = table["editor"].map(_editor_name)
-    voted = dict(zip(snapshot.votes["id"], snapshot.votes["hash"], strict=True))
+    voted = snapshot.votes.drop_duplicates("id").set_index("id").loc[table.index]
     for side, column in (("edited", "hash"), ("factual", "factual_hash")):
         ids = table.index[table[side] != ""]
         names = [pairs.file(pair_id, side).relative_to(pairs.root) for pair_id in ids]
@@ -104,8 +104,8 @@ def _write_pairs(snapshot: Snapshot, out: Path) -> None:
             copy(pairs.root / name, out / name)
         table.loc[ids, side] = [name.as_posix() for name in names]
         table.loc[ids, column] = [file_hash(out / name) for name in names]
-    if (table["hash"] != table.index.map(voted)).any():
-        raise UserError(f"An edit in {pairs.path} changed during the export. Run this command again.")
+        if (table[column] != voted[column]).any():
+            raise UserError(f"An image in {pairs.path} changed during the export. Run this command again.")
     write_table(out / TABLE, table.reset_index())
     if len(pairs.labels.columns):
         write_table(out / LABELS, pairs.labels.loc[snapshot.kept].rename_axis("id").reset_index())

@@ -16,7 +16,7 @@ from cfvision.review.task_queue import Conflict, TaskQueue
 
 NO_LINK = "This link is not valid, or has been revoked. Ask the organiser for a new one."
 
-Change = Callable[[Person], Response]
+Work = Callable[[Person], Response]
 
 
 class Gate:
@@ -24,7 +24,7 @@ class Gate:
 
     def __init__(self, queue: TaskQueue) -> None:
         self.queue, self._key, self._lock = queue, links.read_key(queue.pairs.path), threading.RLock()
-        self._waiting: deque[tuple[str, Change, Future[Response]]] = deque()
+        self._waiting: deque[tuple[str, Work, Future[Response]]] = deque()
         self._writer = ThreadPoolExecutor(1)
 
     @contextmanager
@@ -40,7 +40,7 @@ class Gate:
                 raise HTTPException(503, "The review is paused." if person.round else str(problem)) from None
             yield person
 
-    def change(self, token: str, work: Change) -> Response:
+    def change(self, token: str, work: Work) -> Response:
         """Make a reviewer's change, and return its result once it is on disk. Changes that wait share one sync."""
         reply: Future[Response] = Future()
         self._waiting.append((token, work, reply))
@@ -64,7 +64,7 @@ class Gate:
             else:
                 reply.set_result(result)
 
-    def _attempt(self, token: str, work: Change) -> Response | Exception:
+    def _attempt(self, token: str, work: Work) -> Response | Exception:
         try:
             with self.enter(token) as person:
                 return work(person)

@@ -6,15 +6,15 @@ from functools import cache
 from pathlib import Path
 
 from cfvision.errors import UserError
-from cfvision.review.pairs import PairSet
+from cfvision.review.pairs import Images, PairSet
 from cfvision.review.questionnaire import load_questionnaire
 from cfvision.review.store import Store, Vote, fold_name, reading, writing
 from cfvision.review.votes_file import Faults, Row, read_votes
 from cfvision.utils.files import stable_hash
 
 AMBIGUOUS = (
-    "These rows repeat a vote on an edit that has since been replaced. Remove them, add a `hash` column, or pass "
-    "--current-images if they were cast anew"
+    "These rows repeat a vote on an image that has since been replaced. Remove them, add the columns `hash` and "
+    "`factual_hash`, or pass --current-images if they were cast anew"
 )
 
 
@@ -28,8 +28,10 @@ def import_votes(
 ) -> Counter[str]:
     """Import a CSV, and count its rows: `added`, `repeated`, `outdated` by a later edit, or by a `discarded` reviewer.
 
+    `reworded` counts the repeats that came with another reason or comment, which is not stored.
+
     A row without a hash is taken to be about the image that is in the folder now. But an old sheet must not vouch for
-    a regenerated edit, so a row that repeats a vote on an earlier image needs `current_images`.
+    a replaced image, so a row that repeats a vote on an earlier one needs `current_images`.
     """
     with reading(pairs) as store:
         asked = load_questionnaire(questionnaire, pairs.info) if questionnaire else store.questionnaire()
@@ -43,15 +45,15 @@ def import_votes(
     return counts
 
 
-def _hashes(pairs: PairSet, rows: list[Row], faults: Faults) -> dict[str, str]:
-    """The present hash of each pair that can take a vote."""
+def _hashes(pairs: PairSet, rows: list[Row], faults: Faults) -> dict[str, Images]:
+    """The present hashes of each pair that can take a vote."""
     hashes, statuses = {}, pairs.folder.table.set_index("id")["status"]
     for pair_id, line in sorted({row.id: row.line for row in reversed(rows)}.items(), key=lambda item: item[1]):
         where = f"{pair_id[:100]!r} (line {line})"
-        if image_hash := pairs.hash(pair_id):
-            hashes[pair_id] = image_hash
+        if images := pairs.images(pair_id):
+            hashes[pair_id] = images
         elif pair_id in pairs:
-            faults.add("The edit's file is missing, unreadable or outside the folder", where)
+            faults.add("An image of the pair is missing, unreadable or outside the folder", where)
         elif pair_id in statuses:
             faults.add(f"The edit's status is {statuses[pair_id]}, so it has no image", where)
         else:
@@ -59,11 +61,11 @@ def _hashes(pairs: PairSet, rows: list[Row], faults: Faults) -> dict[str, str]:
     return hashes
 
 
-def _add(store: Store, rows: list[Row], hashes: Mapping[str, str], faults: Faults, current: bool) -> Counter[str]:
+def _add(store: Store, rows: list[Row], hashes: Mapping[str, Images], faults: Faults, current: bool) -> Counter[str]:
     batch = stable_hash(sorted({(row.id, fold_name(row.reviewer), row.verdict, row.answers) for row in rows}))
-    known: dict[tuple[str, int], dict[str, Vote]] = defaultdict(dict)
+    known: dict[tuple[str, int], dict[Images, Vote]] = defaultdict(dict)
     for vote in map(Vote._make, store.db.execute(f"SELECT {', '.join(Vote._fields)} FROM votes")):
-        known[vote.id, vote.person][vote.hash] = vote
+        known[vote.id, vote.person][Images(vote.hash, vote.factual_hash)] = vote
 
     @cache
     def voter(name: str, round: int, kind: str) -> int | None:
@@ -79,22 +81,30 @@ def _add(store: Store, rows: list[Row], hashes: Mapping[str, str], faults: Fault
     for row in rows:
         if (person := voter(row.reviewer, row.round, row.kind)) is None:
             continue
-        seen = row.hash or hashes[row.id]
-        vote = Vote(row.id, seen, person, row.verdict, row.answers, row.reason, row.comment, batch)
+        present = hashes[row.id]
+        seen = Images(row.hash or present.hash, row.factual_hash or present.factual_hash)
+        vote = Vote(row.id, *seen, person, row.verdict, row.answers, row.reason, row.comment, batch)
         earlier = known[row.id, person]
-        alike = [old for old in earlier.values() if (old.verdict, old.answers) == (row.verdict, row.answers)]
+        alike = [old for old in earlier.values() if _may_repeat(row, old)]
         who = f"{row.reviewer} on {row.id} (line {row.line}"
-        if earlier.get(seen) in alike:
+        if (same := earlier.get(seen)) and same in alike:
             counts["repeated"] += 1
-        elif alike and not (row.hash or current):
+            counts["reworded"] += row.reason not in ("", same.reason) or row.comment not in ("", same.comment)
+        elif alike and not current:
             counts["outdated"] += 1
-            if all(old.batch != batch for old in alike):
+            if seen == present and all(old.batch != batch for old in alike):
                 faults.add(AMBIGUOUS, f"{who})")
         elif seen in earlier:
             other = f"line {lines[earlier[seen]]}" if earlier[seen] in lines else "a stored vote"
             faults.add("Conflicting votes by one reviewer", f"{who} against {other})")
         else:
             earlier[seen], lines[vote] = vote, row.line
-            counts["discarded" if person in discarded else "added" if seen == hashes[row.id] else "outdated"] += 1
+            counts["discarded" if person in discarded else "added" if seen == present else "outdated"] += 1
     store.add(lines)
     return counts
+
+
+def _may_repeat(row: Row, vote: Vote) -> bool:
+    """Whether a row gives this vote's answer, and names no other image."""
+    same_images = row.hash in ("", vote.hash) and row.factual_hash in ("", vote.factual_hash)
+    return same_images and (row.verdict, row.answers) == (vote.verdict, vote.answers)

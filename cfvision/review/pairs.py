@@ -1,24 +1,35 @@
 """A pair folder as a review sees it: confined paths, current hashes, and the originals' labels."""
 
+import os
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from stat import S_ISREG
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from cfvision.data.pairs.folder import PairFolder
+from cfvision.data.pairs.folder import ORIGINALS, PairFolder, attached_original
 from cfvision.errors import UserError, fold, some
 from cfvision.review.questionnaire import Question
 from cfvision.utils.csvio import read_table
 from cfvision.utils.files import file_hash, stable_hash
 
-LABELS, ORIGINALS = "labels.csv", "originals"
+LABELS = "labels.csv"
 CELL_COLUMNS = ("split", "group", "target")
+Side = Literal["edited", "factual"]
 
 
-def attached_original(pair_id: str) -> str:
-    """Where `review attach` puts the original of a pair that has no factual image."""
-    return f"{ORIGINALS}/{stable_hash(pair_id)[:24]}.png"
+class Images(NamedTuple):
+    """What a vote is bound to: the SHA-256 of the edit, and of the original if the pair has one."""
+
+    hash: str
+    factual_hash: str
+
+    @property
+    def fingerprint(self) -> str:
+        """One name for both, which the pages use."""
+        return stable_hash(*self)[:32]
 
 
 class PairSet:
@@ -42,7 +53,7 @@ class PairSet:
                     self.table.loc[pair_id, "factual"] = attached_original(pair_id)
         self.root = path.resolve()
         self._files = {side: self.table[side].to_dict() for side in ("edited", "factual")}
-        self._hashes: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._hashes: dict[tuple[str, str], tuple[tuple[int, ...], str]] = {}
 
     def __contains__(self, pair_id: str) -> bool:
         return pair_id in self._files["edited"]
@@ -63,23 +74,51 @@ class PairSet:
             raise UserError(f"The {side} image of {pair_id}, {self.path / name}, is missing.")
         return path
 
-    def hash(self, pair_id: str) -> str | None:
-        """The SHA-256 of the edited file as it is now, or None if the pair or its file is gone."""
+    def images(self, pair_id: str) -> Images | None:
+        """The hashes of a pair's files as they are now, or None if the pair or either file is gone."""
         if pair_id not in self:
             return None
         try:
-            stat = (self.root / self._files["edited"][pair_id]).stat()
-            stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
-            if pair_id not in self._hashes or self._hashes[pair_id][0] != stamp:
-                self._hashes[pair_id] = stamp, file_hash(self.file(pair_id, "edited"))
+            original = self._hash(pair_id, "factual") if self.has_original(pair_id) else ""
+            return Images(self._hash(pair_id, "edited"), original)
         except (UserError, OSError):
             return None
-        return self._hashes[pair_id][1]
 
-    def current(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The rows whose `id` and `hash` name an image that is in the folder now."""
-        hashes = {pair_id: self.hash(pair_id) for pair_id in rows["id"].unique()}
-        return rows[rows["id"].map(hashes) == rows["hash"]]
+    def _hash(self, pair_id: str, side: Side) -> str:
+        """An original outside the folder cannot be served, but imported votes may be about it."""
+        name = os.path.join(self.root, self._files[side][pair_id])  # noqa: PTH118 (a Path is several times slower)
+        stat = os.stat(name)  # noqa: PTH116
+        stamp = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        if (known := self._hashes.get((pair_id, side))) is None or known[0] != stamp:
+            path = Path(name) if side == "factual" and S_ISREG(stat.st_mode) else self.file(pair_id, side)
+            known = self._hashes[pair_id, side] = stamp, file_hash(path)
+        return known[1]
+
+    def is_current(self, rows: pd.DataFrame) -> pd.Series:
+        """Whether each row's `id`, `hash` and `factual_hash` name the images that are in the folder now."""
+        present = {pair_id: self.images(pair_id) for pair_id in rows["id"].unique()}
+        named = zip(*(rows[column].tolist() for column in ("id", *Images._fields)), strict=True)
+        return pd.Series([present[row[0]] == row[1:] for row in named], rows.index, bool)
+
+    def absent(self) -> dict[str, str]:
+        """The pairs with a file that `file` refuses, and why. Listing each folder once spares most files a check."""
+        plain, problems = cache(self._plain_files), {}
+        for side, names in self._files.items():
+            for pair_id, name in names.items():
+                folder, slash, file = name.rpartition("/")
+                if (name or side == "edited") and file not in plain(folder + slash):
+                    try:
+                        self.file(pair_id, side)
+                    except UserError as problem:
+                        problems[pair_id] = str(problem)
+        return problems
+
+    def _plain_files(self, folder: str) -> set[str]:
+        path = (self.root / folder).resolve()
+        if not (path.is_relative_to(self.root) and os.access(path, os.R_OK) and path.is_dir()):
+            return set()
+        with os.scandir(path) as entries:
+            return {entry.name for entry in entries if entry.is_file(follow_symlinks=False)}
 
     @cached_property
     def labels(self) -> pd.DataFrame:

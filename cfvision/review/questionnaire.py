@@ -18,7 +18,7 @@ FORMAT = 1
 FALLBACK = "general"
 ORIGINAL = "original_"
 """Before a question's name: the same question, asked of the original."""
-VOTE_COLUMNS = ("id", "reviewer", "kind", "round", "verdict", "reason", "comment", "hash", "time")
+VOTE_COLUMNS = ("id", "reviewer", "kind", "round", "verdict", "reason", "comment", "hash", "factual_hash", "time")
 YES_NO = {"1": "yes", "+1": "yes", "true": "yes", "0": "no", "-1": "no", "false": "no"}
 
 
@@ -54,6 +54,12 @@ class Filtering(Section):
             raise ValueError(f"keep is {self.keep}, and must be a majority of the {self.reviewers} reviewers")
         return self
 
+    def listed_reason(self, text: str) -> str:
+        """The listed reason that a text spells, or `Other`. No text is no reason."""
+        if not text or text in self.reasons:
+            return text
+        return next((reason for reason in self.reasons if label_key(reason) == label_key(text)), "Other")
+
 
 class Question(Section):
     """One attribute of round 2.
@@ -71,7 +77,7 @@ class Question(Section):
 
     @model_validator(mode="after")
     def _options_are_sound(self) -> Self:
-        if self.name in VOTE_COLUMNS or self.name.startswith(ORIGINAL):
+        if self.name in (*VOTE_COLUMNS, "outdated") or self.name.startswith(ORIGINAL):
             raise ValueError(f"the name {self.name!r} is taken by a column of the votes file")
         if len(set(map(fold, self.options))) < len(self.options):
             raise ValueError("two options are the same")

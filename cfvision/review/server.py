@@ -1,70 +1,63 @@
 """The web application. Every route lies under a private link, the page's own script and style included."""
 
 import io
+import json
+import re
 import socket
 import sqlite3
 from ipaddress import ip_address
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request
-from fastapi.responses import JSONResponse, PlainTextResponse, Response
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from markdown_it import MarkdownIt
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cfvision.config.presets import shipped
 from cfvision.data.images import open_image
 from cfvision.errors import UserError
+from cfvision.review.browse import Filters
+from cfvision.review.dashboard import Dashboard
 from cfvision.review.gate import NO_LINK, Gate
+from cfvision.review.pairs import PairSet, Side
 from cfvision.review.snapshot import take_snapshot
-from cfvision.review.status import summarise
-from cfvision.review.store import MAX_COMMENT, Person, reading
-from cfvision.review.tables import comments_table, headline, tables
-from cfvision.review.task_queue import Conflict, TaskQueue
+from cfvision.review.store import Person
+from cfvision.review.task_queue import Ballot, Change, Conflict, TaskQueue
 from cfvision.review.votes_file import votes_table
 from cfvision.utils.csvio import table_text
 from cfvision.utils.terminal import log
 
 MAX_REQUEST_BYTES = 16 * 1024
-MAX_SHOWN_SIDE = 2048
+MAX_SHOWN_SIDE, THUMBNAIL_SIDE = 2048, 320
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-    "img-src blob: data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "img-src 'self' blob: data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     "cache-control": "no-store",
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
+    "x-cfvision": "review",  # The pages tell our replies from a proxy's by this.
 }
-
-
-class Shown(BaseModel):
-    """A pair, as the page was given it."""
-
-    model_config = ConfigDict(extra="forbid")
-    key: str
-    hash: str
-
-
-class Ballot(Shown):
-    """A vote. It names no reviewer: the link does."""
-
-    verdict: str = ""
-    answers: dict[str, str] = {}
-    reason: str = ""
-    comment: str = Field("", max_length=MAX_COMMENT)
-
 
 Body = TypeVar("Body", bound=BaseModel)
 
 
 def create_app(queue: TaskQueue) -> ASGIApp:
     """The reviewers' and the organiser's pages for one review."""
-    app, gate = FastAPI(openapi_url=None, docs_url=None, redoc_url=None), Gate(queue)
+    app, gate = FastAPI(openapi_url=None, docs_url=None, redoc_url=None, redirect_slashes=False), Gate(queue)
     _add_reviewer_routes(app, gate, queue)
     _add_organiser_routes(app, gate, queue)
     files = {path.name: path for path in (shipped("annotation") / "page").iterdir() if path.suffix in MEDIA_TYPES}
+
+    @app.get("/{area}/{token}")
+    def add_slash(area: str, token: str) -> Response:
+        """The address is relative, as all of ours are, so that it holds behind a proxy's prefix."""
+        with gate.enter(token, area):
+            return RedirectResponse(f"./{quote(token)}/")
 
     @app.get("/{area}/{token}/")
     @app.get("/{area}/{token}/page/{name}")
@@ -104,55 +97,72 @@ def _add_reviewer_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     @app.post("/review/{token}/vote")
     def vote(token: str, body: Annotated[bytes, Depends(_body)]) -> Response:
         def work(person: Person) -> Response:
-            cast = _parse(Ballot, body)
-            queue.vote(person, cast.key, cast.hash, cast.verdict, cast.answers, cast.reason, cast.comment.strip())
+            queue.vote(person, _parse(Ballot, body))
             return JSONResponse(queue.state(person))
 
         return gate.change(token, work)
 
     @app.post("/review/{token}/undo")
     def undo(token: str, body: Annotated[bytes, Depends(_body)]) -> Response:
-        with gate.enter(token) as person:
-            shown = _parse(Shown, body)
-            return JSONResponse(queue.state(person, first=queue.undo(person, shown.key, shown.hash)))
+        def work(person: Person) -> Response:
+            return JSONResponse(queue.state(person, first=queue.undo(person, _parse(Change, body))))
 
-    @app.get("/review/{token}/image/{key}/{image_hash}/{side}")
-    def image(token: str, key: str, image_hash: str, side: Literal["factual", "edited"]) -> Response:
-        """Send pixels alone: encoding them anew drops metadata, and lets no other kind of file through."""
+        return gate.change(token, work)
+
+    @app.get("/review/{token}/image/{key}/{fingerprint}/{side}")
+    def image(token: str, key: str, fingerprint: str, side: Side) -> Response:
         with gate.enter(token):
-            pairs, pair_id = queue.pairs, queue.order.ids[queue.locate(key, image_hash)]
+            position, images = queue.locate(key, fingerprint)
+            pairs, pair_id = queue.pairs, queue.order.ids[position]
         try:
-            picture = open_image(pairs.file(pair_id, side))
+            reply = _pixels(pairs, pair_id, side, MAX_SHOWN_SIDE)
         except UserError as problem:
             with gate.enter(token):
-                queue.set_aside(key, problem)
+                queue.set_aside(pair_id, images, problem)
             raise Conflict("This image cannot be shown.") from None
-        if pairs.hash(pair_id) != image_hash:
+        if pairs.images(pair_id) != images:
             raise Conflict("This image has been replaced.")
-        picture.thumbnail((MAX_SHOWN_SIDE, MAX_SHOWN_SIDE))
-        picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
-        return Response(encoded.getvalue(), media_type="image/png")
+        return reply
 
 
 def _add_organiser_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     """These read through a connection of their own, so that reviewers need not wait for the statistics."""
+    dashboard = Dashboard()
+
+    def enter(token: str) -> PairSet:
+        with gate.enter(token, "organise"):
+            return queue.pairs
 
     @app.get("/organise/{token}/status")
     def status(token: str) -> Response:
-        with gate.enter(token, "organise"):
-            pairs = queue.pairs
-        snapshot = take_snapshot(pairs)
-        summary = summarise(snapshot)
-        shown = [table._asdict() for table in (*tables(summary), comments_table(snapshot.votes)) if table.rows]
-        return JSONResponse(summary | {"headline": headline(summary), "tables": shown})
+        overview = dashboard.refresh(enter(token))
+        return JSONResponse(overview and overview.status)
+
+    @app.get("/organise/{token}/pairs")
+    def browse(token: str, request: Request) -> Response:
+        pairs, filters = enter(token), _parse(Filters, json.dumps(dict(request.query_params)))
+        overview = dashboard.latest or dashboard.refresh(pairs)
+        return JSONResponse(overview and overview.index.page(filters))
+
+    @app.get("/organise/{token}/image/{side}")
+    def image(token: str, side: Side, id: str, small: bool = False) -> Response:
+        if id not in (pairs := enter(token)):
+            raise HTTPException(404, "There is no such pair.")
+        return _pixels(pairs, id, side, THUMBNAIL_SIDE if small else MAX_SHOWN_SIDE)
 
     @app.get("/organise/{token}/votes.csv")
     def votes(token: str) -> Response:
-        with gate.enter(token, "organise"):
-            pairs = queue.pairs
-        with reading(pairs) as store:
-            text = table_text(votes_table(store.votes(), store.questionnaire()))
+        snapshot = take_snapshot(enter(token))
+        text = table_text(votes_table(snapshot.all_votes, snapshot.questionnaire))
         return Response(text, media_type="text/csv", headers={"content-disposition": "attachment; filename=votes.csv"})
+
+
+def _pixels(pairs: PairSet, pair_id: str, side: Side, longest: int) -> Response:
+    """Send pixels alone: encoding them anew drops metadata, and lets no other kind of file through."""
+    picture = open_image(pairs.file(pair_id, side))
+    picture.thumbnail((longest, longest))
+    picture.save(encoded := io.BytesIO(), "PNG", compress_level=1)
+    return Response(encoded.getvalue(), media_type="image/png")
 
 
 async def _body(request: Request) -> bytes:
@@ -165,7 +175,7 @@ async def _body(request: Request) -> bytes:
     return body
 
 
-def _parse(model: type[Body], body: bytes) -> Body:
+def _parse(model: type[Body], body: bytes | str) -> Body:
     try:
         return model.model_validate_json(body)
     except ValidationError as error:
@@ -205,11 +215,15 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def address(listener: socket.socket) -> str:
-    """Where links lead. Beyond loopback, this warns that nothing is encrypted."""
+def address(listener: socket.socket, url: str | None = None) -> str:
+    """Where links lead: to a proxy's `url`, or else here. Beyond loopback, this warns that nothing is encrypted."""
     host, port = listener.getsockname()[:2]
     if not (number := ip_address(host)).is_loopback:
         log.warning("Links and images will cross the network unencrypted. An SSH tunnel to the default host is safer.")
+    if url is not None:
+        if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", url):
+            raise UserError(f"--url is {url!r}, and must be the proxy's address, such as https://example.org/faces.")
+        return url.rstrip("/")
     name = socket.gethostname() if number.is_unspecified else f"[{host}]" if number.version == 6 else host
     return f"http://{name}:{port}"
 

@@ -1,10 +1,11 @@
 """A review at one moment, which every figure and export is computed from."""
 
+import json
 from dataclasses import dataclass
 
 import pandas as pd
 
-from cfvision.review.pairs import PairSet
+from cfvision.review.pairs import Images, PairSet
 from cfvision.review.questionnaire import Questionnaire
 from cfvision.review.store import HUMAN, Person, reading
 
@@ -15,21 +16,30 @@ class Snapshot:
 
     Attributes:
         votes: The votes on the images that are in the folder now, by people and models. Discarded ones are left out.
-        outdated: The number of votes on images that have since been replaced or removed.
+        outdated: The votes on images that have since been replaced or removed.
         outcomes: `kept`, `rejected` or `pending` for every usable pair, by id.
+        splits: The splits that were last served, or none for all.
+        unreadable: The pairs whose present images the server could not decode, and why.
     """
 
     pairs: PairSet
     questionnaire: Questionnaire
     people: list[Person]
     votes: pd.DataFrame
-    outdated: int
+    outdated: pd.DataFrame
     outcomes: pd.Series
+    splits: list[str]
+    unreadable: dict[str, str]
 
     @property
     def kept(self) -> pd.Index:
         """The ids of the kept pairs."""
         return self.outcomes.index[self.outcomes == "kept"]
+
+    @property
+    def all_votes(self) -> pd.DataFrame:
+        """The votes on present and on earlier images, oldest first, with `outdated` to tell them apart."""
+        return pd.concat([self.votes.assign(outdated=False), self.outdated.assign(outdated=True)]).sort_index()
 
     def round(self, number: int, models: bool = False) -> pd.DataFrame:
         """People's votes in one round, and models' if asked for. Round 2 is about kept pairs alone."""
@@ -42,7 +52,9 @@ def take_snapshot(pairs: PairSet) -> Snapshot:
     with reading(pairs) as store, store.transaction("DEFERRED"):
         questionnaire, people, votes = store.questionnaire(), store.people(), store.votes()
         outcomes = store.frame("SELECT * FROM outcomes")
-    current = pairs.current(votes)
-    outcomes = outcomes.merge(current[["id", "hash"]].drop_duplicates())
+        splits, failed = json.loads(store.setting("splits") or "[]"), json.loads(store.setting("unreadable") or "{}")
+    current = pairs.is_current(votes)
+    outcomes = outcomes.merge(votes.loc[current, ["id", *Images._fields]].drop_duplicates("id"))
     by_id = outcomes.set_index("id")["outcome"].reindex(pairs.table.index, fill_value="pending")
-    return Snapshot(pairs, questionnaire, people, current, len(votes) - len(current), by_id)
+    unreadable = {pair_id: why for pair_id, (seen, why) in failed.items() if pairs.images(pair_id) == tuple(seen)}
+    return Snapshot(pairs, questionnaire, people, votes[current], votes[~current], by_id, splits, unreadable)

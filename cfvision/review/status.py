@@ -1,47 +1,50 @@
 """The figures of a review, as plain data."""
 
+from statistics import median
 from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.intervals import metric, rate
+from cfvision.audit.intervals import rate
 from cfvision.review.agreement import estimate, fleiss_kappa, krippendorff_alpha, tally, with_the_rest
+from cfvision.review.migrations import SUMMARY_FORMAT
 from cfvision.review.reliability import answer_columns, reliability
 from cfvision.review.snapshot import Snapshot
 from cfvision.review.store import HUMAN, MODEL, Person
 
 OUTCOMES = ("kept", "rejected", "pending")
 VERDICT = "verdict"
+NEAR_CHANCE = 0.1
+"""A κ below this is flagged, as is one below half of the median of the round's other reviewers."""
+ENOUGH_DISAGREEMENTS = 10
+"""Nobody is flagged until chance alone would have them disagree on this many pairs."""
 
 
 def summarise(snapshot: Snapshot) -> dict[str, Any]:
     """Progress, keep rates, agreement and reliability. Rates are fractions, and an undefined one is None."""
     questionnaire, votes, table = snapshot.questionnaire, snapshot.votes, snapshot.pairs.table
-    answers, reasons = _answers(snapshot), snapshot.round(1)["reason"]
-    compared, cast = with_the_rest(answers), votes["reviewer"].value_counts()
+    answers, first = _answers(snapshot), snapshot.round(1)
+    given = first.loc[first[VERDICT] == "incorrect", "reason"].value_counts()
+    reasons = given.groupby(questionnaire.filtering.listed_reason).sum().sort_values(ascending=False, kind="stable")
     cells = snapshot.outcomes.groupby([table["group"], table["target"]])
     return {
+        "format": SUMMARY_FORMAT,
         **_counts(snapshot.outcomes),
         "title": questionnaire.title,
         "rule": {"reviewers": questionnaire.filtering.reviewers, "keep": questionnaire.filtering.keep},
         "votes": {
             "human": int((votes["kind"] == HUMAN).sum()),
             "model_labelled": int((votes["kind"] == MODEL).sum()),
-            "outdated": snapshot.outdated,
+            "outdated": len(snapshot.outdated),
         },
         "rounds": [_progress(snapshot, number) for number in (1, 2) if number == 1 or questionnaire.reliability],
         "cells": [
             {"group": group or None, "target": target or None} | _counts(cell) for (group, target), cell in cells
         ],
-        "reasons": {reason: int(count) for reason, count in reasons[reasons != ""].value_counts().items()},
+        "reasons": {reason: int(count) for reason, count in reasons.items() if reason},
+        "without_reason": int(reasons.get("", 0)),
         "agreement": [_agreement(answers, name) for name in (VERDICT, *(q.name for q in questionnaire.questions))],
-        "reviewers": [
-            _about(person)
-            | {"votes": int(cast.get(person.name, 0))}
-            | dict(zip(("compared", "agreement"), compared.get(person.name, (0, metric())), strict=True))
-            for person in snapshot.people
-            if person.round
-        ],
+        "reviewers": _reviewers(snapshot, answers),
         "reliability": reliability(snapshot),
     }
 
@@ -79,6 +82,32 @@ def _agreement(answers: pd.DataFrame, question: str) -> dict[str, Any]:
         "fleiss_kappa": estimate(fleiss_kappa, counts),
         "krippendorff_alpha": estimate(krippendorff_alpha, counts),
     }
+
+
+def _reviewers(snapshot: Snapshot, answers: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each reviewer's agreement with the rest. `kappa` is 0 at the level of chance, and 1 at full agreement."""
+    figures, cast = with_the_rest(answers).to_dict("index"), snapshot.votes["reviewer"].value_counts()
+    rows: list[dict[str, Any]] = []
+    for person in snapshot.people:
+        if not person.round:
+            continue
+        row = {"votes": int(cast.get(person.name, 0)), "compared": 0, "agreement": rate(0, 0, True)}
+        chance = kappa = None
+        if own := figures.get(person.name):
+            size, chance = int(own["compared"]), own["chance"]
+            row |= {"compared": size, "agreement": rate(own["agreement"] * size, size, True)}
+            kappa = (own["agreement"] - chance) / (1 - chance) if chance < 1 else None
+        rows.append(_about(person) | row | {"chance": chance, "kappa": kappa, "flag": None})
+    judged = [row for row in rows if row["kind"] == HUMAN and row["kappa"] is not None]
+    for row in judged:
+        if row["compared"] * (1 - row["chance"]) < ENOUGH_DISAGREEMENTS:
+            continue
+        others = [other["kappa"] for other in judged if other is not row and other["round"] == row["round"]]
+        if row["kappa"] < NEAR_CHANCE:
+            row["flag"] = "near chance" if row["kappa"] > -NEAR_CHANCE else "below chance"
+        elif others and row["kappa"] < median(others) / 2:
+            row["flag"] = "far below the others"
+    return rows
 
 
 def _about(person: Person) -> dict[str, Any]:

@@ -18,9 +18,11 @@ from filelock import FileLock
 
 from cfvision.data.pairs.folder import BUSY_SECONDS, REVIEW, REVIEW_FORMAT, check_review, review_error
 from cfvision.errors import UserError, choose
+from cfvision.review.migrations import is_old, upgrade_store
 from cfvision.review.pairs import PairSet
 from cfvision.review.questionnaire import Questionnaire, load_questionnaire
 
+SCHEMA = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
 HUMAN, MODEL = "human", "model-labelled"
 ORGANISER = "organiser"
 VERDICTS = ("correct", "incorrect")
@@ -38,6 +40,7 @@ class Person(NamedTuple):
     nonce: str | None
     prepared: int
     discarded: int
+    revision: int
 
 
 class Vote(NamedTuple):
@@ -45,6 +48,7 @@ class Vote(NamedTuple):
 
     id: str
     hash: str
+    factual_hash: str
     person: int
     verdict: str = ""
     answers: str = ""
@@ -76,8 +80,7 @@ class Store:
 
     def start(self, questionnaire: Questionnaire) -> None:
         """Lay out an empty review."""
-        schema = Path(__file__).with_name("schema.sql").read_text(encoding="utf-8")
-        self.db.executescript(f"BEGIN; {schema} PRAGMA user_version = {REVIEW_FORMAT}; COMMIT;")
+        self.db.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {REVIEW_FORMAT}; COMMIT;")
         with self.transaction():
             self.remember("salt", secrets.token_hex(16))
             self._save(questionnaire)
@@ -169,7 +172,7 @@ class Store:
     def votes(self) -> pd.DataFrame:
         """Every vote that was not discarded, with its `reviewer`, `kind` and `round`, oldest first."""
         return self.frame(
-            "SELECT id, name AS reviewer, kind, round, verdict, answers, reason, comment, hash, time "
+            "SELECT id, name AS reviewer, kind, round, verdict, answers, reason, comment, hash, factual_hash, time "
             "FROM votes JOIN people USING (person) WHERE NOT discarded ORDER BY vote"
         )
 
@@ -181,12 +184,25 @@ def has_review(pairs: PairSet) -> bool:
 
 @contextmanager
 def reading(pairs: PairSet) -> Iterator[Store]:
-    """Open a folder's review. A folder without one gets an empty review in memory, and no file."""
+    """Open a folder's review, and change no file: a missing or older review gets a stand-in in memory."""
     if not has_review(pairs):
         with closing(Store(":memory:")) as store:
             store.start(load_questionnaire(None, pairs.info))
             yield store
         return
+    with _connect(pairs) as store:
+        if not is_old(store.db):
+            yield store
+            return
+        with closing(Store(":memory:")) as copy:
+            store.db.backup(copy.db)
+            with copy.transaction():
+                upgrade_store(copy.db, pairs.folder, SCHEMA, for_good=False)
+            yield copy
+
+
+@contextmanager
+def _connect(pairs: PairSet) -> Iterator[Store]:
     path = pairs.path / REVIEW
     try:
         with closing(Store(path)) as store:
@@ -200,7 +216,8 @@ def reading(pairs: PairSet) -> Iterator[Store]:
 def writing(pairs: PairSet, questionnaire: str | None = None) -> Iterator[Store]:
     """Change a folder's review in one transaction. A new review appears only once that has succeeded."""
     if has_review(pairs):
-        with reading(pairs) as store, store.transaction():
+        with _connect(pairs) as store, store.transaction():
+            upgrade_store(store.db, pairs.folder, SCHEMA, for_good=True)
             if questionnaire:
                 store.adopt(load_questionnaire(questionnaire, pairs.info))
             yield store

@@ -1,31 +1,32 @@
 """A review's figures as text, for the terminal, the organiser's page and the datasheet alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-
-import pandas as pd
 
 from cfvision.audit.intervals import Metric
 from cfvision.review.status import OUTCOMES
+from cfvision.review.store import MODEL
 
 Summary = Mapping[str, Any]
-LATEST_COMMENTS, COMMONEST_REASONS = 50, 12
 
 
 class Table(NamedTuple):
-    """Rows of text, whose first `labels` columns are words and the rest figures."""
+    """Rows of text, whose first `labels` columns are words and the rest figures. `flagged` rows deserve a look."""
 
     title: str
     header: list[str]
     rows: list[list[str]]
     labels: int = 1
+    note: str = ""
+    flagged: Sequence[int] = ()
 
 
 def headline(summary: Summary) -> str:
     """The outcome so far, and any votes that do not count."""
     text = "{pairs:,} pairs: {kept:,} kept, {rejected:,} rejected, {pending:,} pending. ".format(**summary)
     text += "A pair is kept with {keep} of {reviewers} votes.".format(**summary["rule"])
-    uncounted = {"model_labelled": "model-labelled votes", "outdated": "votes on replaced images"}
+    text += " People have cast {human:,} votes on these images.".format(**summary["votes"])
+    uncounted = {"model_labelled": "model-labelled votes", "outdated": "votes on replaced or missing images"}
     if parts := [f"{words} ({summary['votes'][key]:,})" for key, words in uncounted.items() if summary["votes"][key]]:
         text += f" Not counted: {', '.join(parts)}."
     return text
@@ -33,15 +34,8 @@ def headline(summary: Summary) -> str:
 
 def tables(summary: Summary) -> list[Table]:
     """Every table that has something to show."""
-    reasons = [[reason, f"{count:,}"] for reason, count in summary["reasons"].items()][:COMMONEST_REASONS]
-    found = [_progress(summary), _keep_rates(summary), _reliability(summary), _agreement(summary), _reviewers(summary)]
-    return [table for table in (*found, Table("Reasons for incorrect", ["Reason", "Votes"], reasons)) if table.rows]
-
-
-def comments_table(votes: pd.DataFrame) -> Table:
-    """The latest comments."""
-    latest = votes.loc[votes["comment"] != "", ["id", "reviewer", "comment"]].iloc[::-1].head(LATEST_COMMENTS)
-    return Table("Latest comments", ["Pair", "Reviewer", "Comment"], latest.to_numpy().tolist(), 3)
+    makers = _progress, _keep_rates, _reviewers, _reliability, _agreement, _reasons
+    return [table for make in makers if (table := make(summary)).rows]
 
 
 def _figure(figure: Metric, percent: bool = True) -> str:
@@ -91,8 +85,29 @@ def _agreement(summary: Summary) -> Table:
 
 
 def _reviewers(summary: Summary) -> Table:
+    """Within each round, those who agree least come first."""
+    people = sorted(summary["reviewers"], key=lambda row: (row["round"], row["kappa"] is None, row["kappa"]))
     rows = []
-    for row in summary["reviewers"]:
-        notes = [row["kind"]] + ["link revoked"] * (row["link"] == "revoked") + ["votes discarded"] * row["discarded"]
-        rows.append([row["name"], str(row["round"]), ", ".join(notes), f"{row['votes']:,}", _figure(row["agreement"])])
-    return Table("Reviewers", ["Reviewer", "Round", "Kind", "Votes", "Agrees with the rest [95%]"], rows, 3)
+    for row in people:
+        notes = {
+            row["flag"]: row["flag"],
+            MODEL: row["kind"] == MODEL,
+            "link revoked": row["link"] == "revoked",
+            "votes discarded": row["discarded"],
+        }
+        about = [row["name"], str(row["round"]), ", ".join(note for note, applies in notes.items() if applies)]
+        chance = "n/a" if row["chance"] is None else f"{row['chance']:.1%}"
+        kappa = "n/a" if row["kappa"] is None else f"{row['kappa']:z.2f}"
+        rows.append([*about, f"{row['votes']:,}", kappa, _figure(row["agreement"]), chance])
+    header = ["Reviewer", "Round", "Remarks", "Votes", "κ", "Agrees with the rest [95%]", "By chance"]
+    note = "κ is 0 for answers that ignore the images, and 1 for full agreement with the other reviewers."
+    return Table("Reviewers", header, rows, 3, note, [number for number, row in enumerate(people) if row["flag"]])
+
+
+def _reasons(summary: Summary) -> Table:
+    counts = [*summary["reasons"].items(), ("No reason given", summary["without_reason"])]
+    rows = [[reason, f"{count:,}"] for reason, count in counts if count]
+    if rows and summary["without_reason"] is not None:
+        rows.append(["All incorrect votes", f"{sum(count for _, count in counts):,}"])
+    note = "Other stands for reasons in a reviewer's own words." if "Other" in summary["reasons"] else ""
+    return Table("Reasons for incorrect", ["Reason", "Votes"], rows, note=note)

@@ -2,28 +2,56 @@
 
 The store is the truth. The queue keeps counts in memory only to find open pairs quickly, and reloads them when
 another process changes the store or the folder.
+
+A vote or undo names its pair, both images, and the reviewer's revision as the page knew it. It takes effect only at
+that revision, and uses the revision up even if it is refused. So a late or repeated request, or one from a tab that is
+behind, changes nothing. It is answered as done if what it asks for is already so, and refused otherwise.
 """
 
+import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
 
 from cfvision.data.pairs.folder import SCREENING, TABLE
 from cfvision.errors import UserError
 from cfvision.review.order import Order
-from cfvision.review.pairs import LABELS, PairSet
+from cfvision.review.pairs import LABELS, Images, PairSet
 from cfvision.review.questionnaire import ORIGINAL
-from cfvision.review.store import VERDICTS, Person, Store, Vote, pack
+from cfvision.review.store import MAX_COMMENT, VERDICTS, Person, Store, Vote, pack
 from cfvision.utils.terminal import log
 
 AHEAD = 3
 """The pair on screen, and those that the page loads behind it."""
 HOLD_SECONDS = 300
+RECHECKED = 500
+"""How many pairs are checked for replaced or restored files whenever a reviewer has nothing to do."""
+STALE = "This page was out of date, perhaps because the review is open in another tab. It has caught up now."
+SAME_IMAGES = "id = ? AND hash = ? AND factual_hash = ?"
+
+
+class Change(BaseModel):
+    """What a vote or undo applies to. It names no reviewer: the link does."""
+
+    model_config = ConfigDict(extra="forbid")
+    key: str
+    fingerprint: str
+    revision: int
+
+
+class Ballot(Change):
+    """A vote."""
+
+    verdict: str = ""
+    answers: dict[str, str] = {}
+    reason: str = ""
+    comment: str = Field("", max_length=MAX_COMMENT)
 
 
 class Conflict(Exception):
@@ -35,9 +63,15 @@ class TaskQueue:
 
     def __init__(self, pairs: PairSet, store: Store, splits: Sequence[str] = ()) -> None:
         self.pairs, self.store, self._splits = pairs, store, splits
-        self._holds: dict[int, tuple[int, float, list[str]]] = {}
+        self._holds: dict[int, tuple[int, float, set[str]]] = {}
         self._folder_stamp = self._stamp()
         store.db.execute("PRAGMA journal_mode = PERSIST")  # As durable as a new journal for each vote, and quicker.
+        self._unreadable: dict[str, tuple[Images, str]] = {}
+        self._warned: set[str] = set()
+        self._rechecked = 0
+        with store.transaction():
+            store.remember("splits", json.dumps(list(splits)))
+            store.remember("unreadable", "{}")
         self._load()
 
     def _stamp(self) -> list[int]:
@@ -63,8 +97,8 @@ class TaskQueue:
     def _load(self) -> None:
         with self.store.transaction("DEFERRED"):
             version, self.questionnaire = self._version(), self.store.questionnaire()
-            votes = self.store.db.execute("SELECT id, hash, person, round FROM counted").fetchall()
-            outcomes = {row[:2]: row[2] for row in self.store.db.execute("SELECT id, hash, outcome FROM outcomes")}
+            votes = self.store.db.execute("SELECT id, hash, factual_hash, person, round FROM counted").fetchall()
+            outcomes = {row[:3]: row[3] for row in self.store.db.execute("SELECT * FROM outcomes")}
         self._originals = {q.name: self.pairs.original_answers(q) for q in self.questionnaire.questions}
         self.order = Order(self.pairs, self.store.setting("salt"), self._splits)
         self._by_key = {key: position for position, key in enumerate(self.order.keys)}
@@ -74,12 +108,14 @@ class TaskQueue:
         self._places = {1: np.full(size, self.questionnaire.filtering.reviewers, np.int32), 2: np.zeros(size, np.int32)}
         self._voters: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self._broken = np.zeros(size, bool)
+        self._pending = np.ones(size, bool)
         voters = defaultdict(list)
-        for pair_id, image_hash, person, round in votes:
-            voters[pair_id, image_hash].append((person, round))
-        for (pair_id, image_hash), panel in voters.items():
-            if pair_id in self._by_id and self.pairs.hash(pair_id) == image_hash:
-                self._count(self._by_id[pair_id], panel, outcomes.get((pair_id, image_hash), "pending"))
+        for row in votes:
+            voters[row[:3]].append(row[3:])
+        self._counted = {pair_id: self.pairs.images(pair_id) for pair_id, _, _ in voters if pair_id in self._by_id}
+        for seen, panel in voters.items():
+            if self._counted.get(seen[0]) == seen[1:]:
+                self._count(self._by_id[seen[0]], panel, outcomes.get(seen, "pending"))
         self._store_version = version
 
     def _count(self, position: int, voters: list[tuple[int, int]], outcome: str) -> None:
@@ -88,35 +124,97 @@ class TaskQueue:
             self._voted[person][position] = False
         for person, _ in voters:
             self._voted[person][position] = True
-        self._voters[position] = voters
+        self._voters[position], self._pending[position] = voters, outcome == "pending"
         first = sum(round == 1 for _, round in voters)
         self._places[1][position] = max(self.questionnaire.filtering.reviewers - first, outcome == "pending")
         second = self.questionnaire.reliability
         self._places[2][position] = second.reviewers - (len(voters) - first) if second and outcome == "kept" else 0
 
-    def _recount(self, position: int, image_hash: str) -> None:
-        image = self.order.ids[position], image_hash
+    def _recount(self, position: int, images: Images) -> None:
+        seen = self.order.ids[position], *images
         with self.store.transaction("DEFERRED"):
-            db = self.store.db
-            voters = db.execute("SELECT person, round FROM counted WHERE id = ? AND hash = ?", image).fetchall()
-            outcome = db.execute("SELECT outcome FROM outcomes WHERE id = ? AND hash = ?", image).fetchone()
+            voters = self.store.db.execute(f"SELECT person, round FROM counted WHERE {SAME_IMAGES}", seen).fetchall()
+            outcome = self.store.db.execute(f"SELECT outcome FROM outcomes WHERE {SAME_IMAGES}", seen).fetchone()
         self._count(position, voters, outcome[0] if outcome else "pending")
+        self._counted[seen[0]] = images
 
-    def locate(self, key: str, image_hash: str) -> int:
-        """The position of the pair that a page means, if its edit is still the one that the page was given."""
+    def _recheck_files(self) -> None:
+        """Look at the next few pairs, so that files replaced or restored by hand are found without a restart."""
+        start = self._rechecked if self._rechecked < len(self.order.ids) else 0
+        self._rechecked = start + RECHECKED
+        for position, pair_id in enumerate(self.order.ids[start : self._rechecked], start):
+            replaced = pair_id in self._counted and self._counted[pair_id] != self.pairs.images(pair_id)
+            if (replaced or self._broken[position]) and (images := self._showable(position)):
+                self._recount(position, images)
+
+    def locate(self, key: str, fingerprint: str) -> tuple[int, Images]:
+        """The position of the pair that a page means, if its images are still those that the page was given."""
         position = self._by_key.get(key)
-        if position is None or self.pairs.hash(self.order.ids[position]) != image_hash:
-            raise Conflict("This image has been replaced or withdrawn.")
-        return position
+        images = None if position is None else self.pairs.images(self.order.ids[position])
+        if position is None or images is None or images.fingerprint != fingerprint:
+            raise Conflict("The images of that pair have been replaced or withdrawn.")
+        return position, images
 
-    def set_aside(self, key: str, problem: UserError) -> None:
-        """Stop handing out a pair that cannot be shown, and tell the organiser."""
-        if key in self._by_key:
-            self._broken[self._by_key[key]] = True
-            log.warning("A pair cannot be shown and is left out: %s", problem)
+    def set_aside(self, pair_id: str, images: Images, problem: UserError) -> None:
+        """Stop handing out images that cannot be decoded, and tell the organiser."""
+        self._unreadable[pair_id] = images, str(problem)
+        self.store.remember("unreadable", json.dumps(self._unreadable))
+
+    def _showable(self, position: int) -> Images | None:
+        """A pair's images, unless they cannot be shown."""
+        pair_id = self.order.ids[position]
+        try:
+            edited = self.pairs.file(pair_id, "edited")
+            if self.pairs.has_original(pair_id):
+                self.pairs.file(pair_id, "factual")
+            if (images := self.pairs.images(pair_id)) is None:
+                raise UserError(f"{edited} or its original cannot be read.")
+            if pair_id in self._unreadable and self._unreadable[pair_id][0] == images:
+                raise UserError(self._unreadable[pair_id][1])
+        except UserError as problem:
+            if str(problem) not in self._warned:
+                self._warned.add(str(problem))
+                log.warning("A pair cannot be shown and is left out: %s", problem)
+            images = None
+        self._broken[position] = images is None
+        return images
 
     def state(self, person: Person, first: int | None = None) -> dict[str, Any]:
         """A reviewer's next pairs, which are held for them a while, with their progress and latest vote."""
+        withdrawn = self._withdrawn(person)
+        if not (tasks := self._tasks(person, withdrawn, first)):
+            self._recheck_files()
+            tasks = self._tasks(person, withdrawn, first)
+        keys = {task["key"] for task in tasks} | {self.order.keys[position] for position in withdrawn}
+        self._holds[person.person] = person.round, time.monotonic() + HOLD_SECONDS, keys
+        wanted = self._wanted(person)
+        wanted[list(withdrawn)] = True
+        left = int(np.count_nonzero(wanted))
+        return {
+            "tasks": tasks,
+            "done": int(np.count_nonzero(self._voted[person.person])),
+            "left": left,
+            "finished": not left and (person.round == 1 or not self._pending.any()),
+            "last": self._last(person),
+            "revision": self.store.named(person.name).revision,
+        }
+
+    def _wanted(self, person: Person) -> NDArray[np.bool_]:
+        return (self._places[person.round] > 0) & ~self._voted[person.person] & ~self._broken
+
+    def _withdrawn(self, person: Person) -> dict[int, dict[str, Any]]:
+        """What a reviewer had entered for each pair whose vote they undid, by position and latest first."""
+        query = "SELECT id, hash, factual_hash, answers, comment FROM withdrawn WHERE person = ? ORDER BY rowid DESC"
+        drafts = {}
+        for pair_id, *seen, answers, comment in self.store.db.execute(query, (person.person,)).fetchall():
+            position = self._by_id.get(pair_id)
+            if position is None or self._voted[person.person][position] or self._showable(position) != tuple(seen):
+                continue
+            drafts[position] = {"answers": json.loads(answers or "{}"), "comment": comment}
+        return drafts
+
+    def _tasks(self, person: Person, withdrawn: dict[int, dict[str, Any]], first: int | None) -> list[dict[str, Any]]:
+        """The pairs that they undid, whether or not these still need a vote, and then those with a free place."""
         now, places = time.monotonic(), self._places[person.round]
         held = Counter(
             key
@@ -124,85 +222,92 @@ class TaskQueue:
             if other != person.person and round == person.round and until > now
             for key in keys
         )
-        wanted = (places > 0) & ~self._voted[person.person] & ~self._broken
-        tasks = [self._task(first, person)] if first is not None and wanted[first] else []
-        ahead = self.order.walk(person.person, wanted)
-        free = (p for p in ahead if p != first and places[p] > held[self.order.keys[p]])
-        tasks += islice(filter(None, (self._task(position, person) for position in free)), AHEAD - len(tasks))
-        shown = [task for task in tasks if task]
-        self._holds[person.person] = person.round, now + HOLD_SECONDS, [task["key"] for task in shown]
-        done, left = np.count_nonzero(self._voted[person.person]), np.count_nonzero(wanted & ~self._broken)
-        return {"tasks": shown, "done": int(done), "left": int(left), "last": self._last(person)}
+        ahead = self.order.walk(person.person, self._wanted(person))
+        free = (p for p in ahead if p not in withdrawn and places[p] > held[self.order.keys[p]])
+        positions = chain(sorted(withdrawn, key=lambda position: position != first), free)
+        return list(islice(filter(None, (self._task(p, person, withdrawn.get(p)) for p in positions)), AHEAD))
 
-    def _task(self, position: int, person: Person) -> dict[str, Any] | None:
-        pair_id, key = self.order.ids[position], self.order.keys[position]
-        try:
-            if has_original := self.pairs.has_original(pair_id):
-                self.pairs.file(pair_id, "factual")
-            if (image_hash := self.pairs.hash(pair_id)) is None:
-                raise UserError(f"{self.pairs.file(pair_id, 'edited')} cannot be read.")
-        except UserError as problem:
-            self.set_aside(key, problem)
+    def _task(self, position: int, person: Person, draft: dict[str, Any] | None) -> dict[str, Any] | None:
+        pair_id = self.order.ids[position]
+        if (images := self._showable(position)) is None:
             return None
-        if self._voters.get(position):  # The edit may have been regenerated since those votes.
-            self._recount(position, image_hash)
-        if self._places[person.round][position] <= 0:
+        if self._counted.get(pair_id, images) != images:
+            self._recount(position, images)
+        if self._voted[person.person][position] or not (draft or self._places[person.round][position] > 0):
             return None
         labels = {name: known[pair_id] for name, known in self._originals.items() if pair_id in known}
-        return {"key": key, "hash": image_hash, "paired": has_original, "labels": labels if person.round == 2 else {}}
+        return {
+            "key": self.order.keys[position],
+            "fingerprint": images.fingerprint,
+            "paired": self.pairs.has_original(pair_id),
+            "labels": labels if person.round == 2 else {},
+            "draft": draft,
+        }
 
     def _last(self, person: Person) -> dict[str, str] | None:
-        query = "SELECT id, hash FROM votes WHERE person = ? AND batch = '' ORDER BY vote DESC LIMIT 1"
-        row = self.store.db.execute(query, (person.person,)).fetchone()
-        if row is None or row[0] not in self._by_id or self.pairs.hash(row[0]) != row[1]:
+        """The latest vote that they cast on the page, which is the one that an undo may name."""
+        query = "SELECT id, hash, factual_hash FROM votes WHERE person = ? AND batch = '' ORDER BY vote DESC LIMIT 1"
+        if (row := self.store.db.execute(query, (person.person,)).fetchone()) is None:
             return None
-        return {"key": self.order.keys[self._by_id[row[0]]], "hash": row[1]}
+        key = self.order.keys[self._by_id[row[0]]] if row[0] in self._by_id else ""
+        return {"key": key, "fingerprint": Images(*row[1:]).fingerprint}
 
-    def vote(
-        self,
-        person: Person,
-        key: str,
-        image_hash: str,
-        verdict: str = "",
-        answers: Mapping[str, str] | None = None,
-        reason: str = "",
-        comment: str = "",
-    ) -> None:
-        """Store a vote. The same vote sent again counts once."""
-        position = self.locate(key, image_hash)
-        vote = Vote(self.order.ids[position], image_hash, person.person, verdict, pack(answers or {}), reason, comment)
-        self._check(person, vote, answers or {})
-        with self.store.transaction():
-            query = "SELECT verdict, answers FROM votes WHERE id = ? AND hash = ? AND person = ?"
-            if earlier := self.store.db.execute(query, vote[:3]).fetchone():
-                if earlier != (vote.verdict, vote.answers):
-                    raise Conflict("You had already answered this pair, and that answer stands.")
-                return
-            self._recount(position, image_hash)
-            if self._places[person.round][position] <= 0:
-                raise Conflict("This pair no longer needs a vote.")
-            self.store.add([vote])
-        self._recount(position, image_hash)
+    def _use_revision(self, person: Person, change: Change) -> bool:
+        """Whether the page knew the reviewer's present revision. No other request can then take effect at it."""
+        if change.revision == person.revision:
+            self.store.db.execute("UPDATE people SET revision = revision + 1 WHERE person = ?", (person.person,))
+        return change.revision == person.revision
 
-    def _check(self, person: Person, vote: Vote, answers: Mapping[str, str]) -> None:
+    def vote(self, person: Person, ballot: Ballot) -> None:
+        """Store a vote. The caller holds a transaction, and commits it after a `Conflict` too."""
+        fresh, db = self._use_revision(person, ballot), self.store.db
+        position, images = self.locate(ballot.key, ballot.fingerprint)
+        pair_id, given = self.order.ids[position], (ballot.verdict, pack(ballot.answers), ballot.reason)
+        vote = Vote(pair_id, *images, person.person, *given, ballot.comment.strip())
+        self._check(person, pair_id, ballot)
+        query = f"SELECT verdict, answers, reason, comment FROM votes WHERE {SAME_IMAGES} AND person = ?"
+        if earlier := db.execute(query, vote[:4]).fetchone():
+            if earlier != (*given, vote.comment):
+                raise Conflict("You had already answered that pair, perhaps in another tab, and that answer stands.")
+            return
+        if not fresh:
+            raise Conflict(STALE)
+        self._recount(position, images)
+        if self._places[person.round][position] <= 0 and position not in self._withdrawn(person):
+            raise Conflict("That pair no longer needs a vote.")
+        self.store.add([vote])
+        db.execute("DELETE FROM withdrawn WHERE person = ? AND id = ?", (person.person, pair_id))
+        self._recount(position, images)
+
+    def _check(self, person: Person, pair_id: str, ballot: Ballot) -> None:
+        answers = ballot.answers
         if person.round == 1:
-            reasons = ("", *self.questionnaire.filtering.reasons) if vote.verdict == "incorrect" else ("",)
-            if vote.verdict not in VERDICTS or vote.reason not in reasons or answers:
+            reasons = ("", *self.questionnaire.filtering.reasons) if ballot.verdict == "incorrect" else ("",)
+            if ballot.verdict not in VERDICTS or ballot.reason not in reasons or answers:
                 raise UserError("Round 1 takes `correct`, or `incorrect` with one of the listed reasons or none.")
             return
         if not person.prepared:
             raise UserError("Round 2 starts with the worked examples.")
         asked = {q.name: q.options for q in self.questionnaire.questions}
-        if self.pairs.has_original(vote.id):
-            unlabelled = [name for name in asked if vote.id not in self._originals[name]]
+        if self.pairs.has_original(pair_id):
+            unlabelled = [name for name in asked if pair_id not in self._originals[name]]
             asked |= {ORIGINAL + name: asked[name] for name in unlabelled}
-        if vote.verdict or vote.reason or set(answers) != set(asked) or any(answers[n] not in asked[n] for n in asked):
+        listed = set(answers) == set(asked) and all(answers[name] in asked[name] for name in asked)
+        if ballot.verdict or ballot.reason or not listed:
             raise UserError(f"Round 2 takes one listed option for each of: {', '.join(asked)}.")
 
-    def undo(self, person: Person, key: str, image_hash: str) -> int:
-        """Withdraw a reviewer's own vote on a pair, and return its position. Sent again, it withdraws no other."""
-        position = self.locate(key, image_hash)
-        vote = self.order.ids[position], image_hash, person.person
-        self.store.db.execute("DELETE FROM votes WHERE id = ? AND hash = ? AND person = ? AND batch = ''", vote)
-        self._recount(position, image_hash)
+    def undo(self, person: Person, change: Change) -> int:
+        """Withdraw a reviewer's latest vote, and return its position. The transaction is as for `vote`."""
+        fresh, db = self._use_revision(person, change), self.store.db
+        position, images = self.locate(change.key, change.fingerprint)
+        if position in self._withdrawn(person):
+            return position
+        if not fresh or self._last(person) != change.model_dump(exclude={"revision"}):
+            raise Conflict(STALE)
+        if not self._showable(position):
+            raise Conflict("That pair cannot be shown again, so your vote stands.")
+        vote, own = (self.order.ids[position], *images, person.person), f"FROM votes WHERE {SAME_IMAGES} AND person = ?"
+        db.execute(f"REPLACE INTO withdrawn SELECT person, id, hash, factual_hash, answers, comment {own}", vote)
+        db.execute(f"DELETE {own}", vote)
+        self._recount(position, images)
         return position

@@ -29,7 +29,7 @@ KINDS = {"": HUMAN, "human": HUMAN, "model": MODEL, "model_labelled": MODEL, "mo
 
 
 class Row(NamedTuple):
-    """One vote of a file. `hash` is empty where the file does not say which image was shown."""
+    """One vote of a file. A hash is empty where the file does not say which image was shown."""
 
     line: int
     id: str
@@ -41,6 +41,7 @@ class Row(NamedTuple):
     reason: str
     comment: str
     hash: str
+    factual_hash: str
 
 
 class Faults:
@@ -62,9 +63,9 @@ class Faults:
 
 
 def votes_table(votes: pd.DataFrame, questionnaire: Questionnaire) -> pd.DataFrame:
-    """Votes in the columns that `read_votes` reads."""
+    """Votes in the columns that `read_votes` reads, and `outdated` if they have it."""
     answers = answer_columns(votes, questionnaire).dropna(axis=1, how="all")
-    return votes[list(VOTE_COLUMNS)].join(answers)
+    return votes[list(VOTE_COLUMNS)].join(answers).join(votes.filter(["outdated"]))
 
 
 def read_votes(
@@ -124,7 +125,7 @@ def _spellings(line: str, names: list[str], own: Mapping[str, str]) -> dict[str,
     cells = {fold(cell.strip('" ')) for cell in re.split(f"[{SEPARATORS}]", line)}
     found = {}
     for name in names:
-        prefixes = ("", *ANSWERED, *(GIVEN if name in ("id", "hash", "round") else ()))
+        prefixes = ("", *ANSWERED, *(GIVEN if name in ("id", "hash", "factual_hash", "round") else ()))
         known = [prefix + word for word in (name, *ALIASES.get(name, ())) for prefix in prefixes]
         if present := [word for word in ([own[name]] if name in own else known) if fold(word) in cells]:
             found[name] = present
@@ -133,7 +134,7 @@ def _spellings(line: str, names: list[str], own: Mapping[str, str]) -> dict[str,
 
 def _row(line: int, cells: Mapping[str, str], questionnaire: Questionnaire, model: bool) -> Row:
     """Read one row, or raise an error whose arguments are the kind of fault and the cell."""
-    verdict, image_hash, kind = label_key(cells["verdict"]), cells["hash"].lower(), KINDS.get(fold(cells["kind"]))
+    verdict, kind = label_key(cells["verdict"]), KINDS.get(fold(cells["kind"]))
     answered = any(cells[question.name] for question in questionnaire.questions)
     round = cells["round"].removesuffix(".0") or ("2" if answered and not verdict else "1")
     if round not in ("1", "2" if questionnaire.reliability else "1"):
@@ -148,13 +149,15 @@ def _row(line: int, cells: Mapping[str, str], questionnaire: Questionnaire, mode
         raise UserError(f"`kind` must be {HUMAN} or {MODEL}", cells["kind"])
     if model and cells["kind"] and kind == HUMAN:
         raise UserError("--model was given, but the row says otherwise", cells["kind"])
-    if not re.fullmatch("([0-9a-f]{64})?", image_hash):
-        raise UserError("`hash` must be the edit's SHA-256, as in pairs.csv", image_hash)
+    for name, image in (("hash", "edit"), ("factual_hash", "original")):
+        if not re.fullmatch("([0-9a-fA-F]{64})?", cells[name]):
+            raise UserError(f"`{name}` must be the {image}'s SHA-256, as in pairs.csv", cells[name])
     if len(longest := max(cells["reason"], cells["comment"], key=len)) > MAX_COMMENT:
         raise UserError(f"A reason or comment is over {MAX_COMMENT:,} characters", longest)
     answers = pack(_answers(cells, questionnaire)) if round == "2" else ""
     who = line, cells["id"], cells["reviewer"], MODEL if model else kind
-    return Row(*who, int(round), verdict, answers, cells["reason"], cells["comment"], image_hash)
+    hashes = cells["hash"].lower(), cells["factual_hash"].lower()
+    return Row(*who, int(round), verdict, answers, cells["reason"], cells["comment"], *hashes)
 
 
 def _answers(cells: Mapping[str, str], questionnaire: Questionnaire) -> dict[str, str]:

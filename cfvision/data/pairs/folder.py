@@ -11,12 +11,12 @@ import pandas as pd
 from cfvision.data.manifest import Role
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.csvio import read_table
-from cfvision.utils.files import check_format, file_hash, read_versioned
+from cfvision.utils.files import check_format, file_hash, read_versioned, stable_hash
 
-FORMAT, REVIEW_FORMAT = 1, 1
+FORMAT, REVIEW_FORMAT = 1, 2
 BUSY_SECONDS = 30
 INFO, TABLE, REVIEW = "pairs.json", "pairs.csv", "review.sqlite"
-SCREENING, JOURNAL = "screening.csv", "journal"
+SCREENING, JOURNAL, ORIGINALS = "screening.csv", "journal", "originals"
 STATUSES = ("ok", "blocked", "failed")
 OPTIONAL_COLUMNS = ("factual", "source", "split", "group", "target", "value", "hash")
 
@@ -60,40 +60,69 @@ class PairFolder:
         return self.table[self.table["status"] == "ok"]
 
     def kept(self) -> set[str] | None:
-        """The ids that reviewers kept, with their image unchanged since. None if the folder has no review.
+        """The ids that reviewers kept, with both images unchanged since. None if the folder has no review.
 
         A review's export holds kept pairs alone, so there an altered image is an error.
         """
         if (self.path / REVIEW).exists():
-            return self.unchanged(self._reviewed("kept"))
+            return self._reviewed("kept")
         if "review" not in self.info:
             return None
-        kept = self.unchanged(set(zip(self.usable["id"], self.usable["hash"], strict=True)))
+        listed = self.usable.reindex(columns=["id", "hash", "factual_hash"], fill_value="")
+        kept = self._both_unchanged(list(listed.itertuples(index=False, name=None)))
         if altered := sorted(set(self.usable["id"]) - kept):
             raise UserError(
-                f"{len(altered):,} edits in {self.path} are missing, or are not the images that were reviewed: "
+                f"{len(altered):,} pairs in {self.path} lack an image, or are not the images that were reviewed: "
                 f"{some(altered)}. Restore the export."
             )
         return kept
 
     def rejected(self) -> set[str]:
-        """The ids that the folder's own review rejected, with their image unchanged since."""
-        return self.unchanged(self._reviewed("rejected")) if (self.path / REVIEW).exists() else set()
+        """The ids that the folder's own review rejected, with both images unchanged since."""
+        return self._reviewed("rejected") if (self.path / REVIEW).exists() else set()
 
-    def _reviewed(self, outcome: str) -> set[tuple[str, str]]:
+    def _reviewed(self, outcome: str) -> set[str]:
         path = self.path / REVIEW
         try:
             with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as database:
                 check_review(database, path)
-                return set(database.execute("SELECT id, hash FROM outcomes WHERE outcome = ?", (outcome,)))
+                rows = [row[:-1] for row in database.execute("SELECT * FROM outcomes WHERE outcome = ?", (outcome,))]
         except sqlite3.DatabaseError as error:
             raise review_error(path, error) from None
+        if rows and len(rows[0]) == 2:  # Votes that name the edit alone: see `review.migrations`.
+            rows = [(*edit, original) for edit, original in self.presumed_originals(rows).items()]
+        return self._both_unchanged(rows)
+
+    def _both_unchanged(self, rows: list[tuple[str, str, str | None]]) -> set[str]:
+        """The ids among these (id, hash, factual_hash) whose two files have those hashes now."""
+        originals = self._original_hashes({row[0] for row in rows})
+        return self.unchanged({row[:2] for row in rows if row[2] is not None and originals.get(row[0]) == row[2]})
+
+    def _original_hashes(self, ids: set[str]) -> dict[str, str | None]:
+        """The SHA-256 of each original as it is now: empty for a pair that has none, and None for a missing file."""
+        hashes: dict[str, str | None] = {}
+        for pair_id, name in self.table.loc[self.table["id"].isin(ids), ["id", "factual"]].to_numpy():
+            path = self.path / (name or attached_original(pair_id))
+            hashes[pair_id] = file_hash(path) if path.is_file() else None if name else ""
+        return hashes
+
+    def presumed_originals(self, edits: list[tuple[str, str]]) -> dict[tuple[str, str], str | None]:
+        """For each (id, hash), the hash of the original that `pairs.csv` lists beside that edit, or else of today's."""
+        rows = self.table.reindex(columns=["id", "hash", "factual_hash"], fill_value="").to_numpy()
+        listed = {(pair_id, edit): original for pair_id, edit, original in rows if original}
+        present = self._original_hashes({edit[0] for edit in edits if edit not in listed})
+        return {edit: listed.get(edit) or present.get(edit[0], "") for edit in edits}
 
     def unchanged(self, hashes: set[tuple[str, str]]) -> set[str]:
         """The ids among these (id, hash) whose edited file has that hash now."""
         rows = self.usable[self.usable["id"].isin({pair_id for pair_id, _ in hashes})]
         files = zip(rows["id"], (self.path / name for name in rows["edited"]), strict=True)
         return {pair_id for pair_id, path in files if path.is_file() and (pair_id, file_hash(path)) in hashes}
+
+
+def attached_original(pair_id: str) -> str:
+    """Where `review attach` puts the original of a pair that has no factual image."""
+    return f"{ORIGINALS}/{stable_hash(pair_id)[:24]}.png"
 
 
 def check_review(database: sqlite3.Connection, path: Path) -> None:
