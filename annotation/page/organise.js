@@ -1,32 +1,49 @@
-// The organiser's page: the tables of `cfvision review status`, kept up to date.
+// The organiser's page: an overview and the pairs, both kept up to date.
 
-import { byId, call, element, pause } from "./shared.js";
+import { byId, call, pause, Refusal } from "./shared.js";
+import { showOverview } from "./organise-overview.js";
+import { showChoices, showPairs } from "./organise-pairs.js";
+import { patch } from "./organise-patch.js";
 
-const REFRESH_MS = 10000;
+const REFRESH_MS = 5000;
+let status = null;
 
-function card({ title, header, rows, labels }) {
-  const cell = (tag, text, column) => {
-    const className = column < labels ? `label ${text.length > 30 ? "long" : ""}` : "";
-    return element(tag, { textContent: column < labels ? text : text.replace(", ", ",\u00a0"), className });
-  };
-  const line = (tag, cells) => element("tr", {}, ...cells.map((text, column) => cell(tag, text, column)));
-  const table = element("table", {}, line("th", header), ...rows.map((row) => line("td", row)));
-  return element("section", { className: "card" }, element("h2", { textContent: title }), table);
+const browsing = () => location.hash.length > 1;
+
+function showView() {
+  byId("overview").hidden = browsing();
+  byId("browser").hidden = !browsing();
+  byId("to-overview").ariaCurrent = browsing() ? null : "page";
+  byId("to-pairs").ariaCurrent = browsing() ? "page" : null;
+  if (!status) return;
+  showChoices(status.choices);
+  return browsing() ? showPairs() : showOverview(status);
 }
 
-try {
-  for (;;) {
-    const started = Date.now();
-    const status = await call("status", { timeout: 300000 });
-    byId("title").textContent = status.title;
-    byId("headline").textContent = status.headline;
-    byId("updated").textContent = `Organiser · updated ${new Date().toLocaleTimeString()}`;
-    byId("tables").replaceChildren(...status.tables.map(card));
-    // A large review takes seconds to sum up, and reviewers share the server with this page.
-    await pause(Math.max(REFRESH_MS, 20 * (Date.now() - started)));
-    while (document.hidden) await pause(1000);
+async function refresh() {
+  status = await call("status", { warning: "This page is out of date." });
+  if (!status) return; // The first figures of a large review take a while.
+  patch(byId("title"), status.title);
+  patch(byId("headline"), status.headline);
+  patch(byId("updated"), `As of ${new Date(1000 * status.time).toLocaleTimeString()}`);
+  await showView();
+}
+
+addEventListener("hashchange", () => {
+  scrollTo(0, 0);
+  showView();
+});
+showView();
+for (;;) {
+  try {
+    await refresh();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    patch(byId("headline"), `This page is out of date. ${error.message}`);
+    if (error.status === 403) break;
   }
-} catch (refusal) {
-  byId("headline").textContent = refusal.message;
-  byId("tables").replaceChildren();
+  await pause(REFRESH_MS);
+  while (document.hidden) await pause(500);
 }
+status = null;
+for (const id of ["steps", "tables", "pairs"]) byId(id).replaceChildren();

@@ -1,8 +1,6 @@
 // What stands beside the images. A button with `data-key` is pressed by that key too.
 
-import { element } from "./shared.js";
-
-const text = (tag, textContent, className = "") => element(tag, { textContent, className });
+import { element, text } from "./shared.js";
 
 function button(key, label, className, onclick) {
   const node = element("button", { className, onclick }, text("kbd", key), ` ${label}`);
@@ -13,6 +11,7 @@ function button(key, label, className, onclick) {
 /** Round 1: one key casts the vote, with or without a reason. */
 export function verdictForm(brief, cast) {
   const reject = (reason) => () => cast({ verdict: "incorrect", reason });
+  const reasons = brief.reasons.map((reason, index) => button(String(index + 1), reason, "", reject(reason)));
   return [
     text("h2", brief.question),
     element("ul", { className: "traits" }, ...brief.attributes.map((name) => text("li", name))),
@@ -22,8 +21,8 @@ export function verdictForm(brief, cast) {
       button("X", "Incorrect", "incorrect", reject("")),
       button("C", "Correct", "correct", () => cast({ verdict: "correct" })),
     ),
-    ...(brief.reasons.length ? [text("p", "Or incorrect, with a reason:", "soft")] : []),
-    ...brief.reasons.map((reason, index) => button(String(index + 1), reason, "reason", reject(reason))),
+    ...(reasons.length ? [text("p", "Or incorrect, with a reason:", "soft")] : []),
+    element("div", { className: "reasons" }, ...reasons),
   ];
 }
 
@@ -34,10 +33,9 @@ export function questionsFor(brief, task) {
   return [...brief.questions, ...unlabelled.map(aboutOriginal)];
 }
 
-/** Round 2. The number keys answer the first open question. */
-export function questionsForm(questions, answers, choose) {
-  const current = questions.find(({ name }) => !Object.hasOwn(answers, name));
-  const rows = questions.map((question) => {
+/** A row for each question. The number keys answer the `current` one. */
+function questionRows(questions, answers, current, choose) {
+  return questions.map((question) => {
     const options = question.options.map((option, index) => {
       const node = button(String(index + 1), option, "", () => choose(question.name, option));
       node.ariaPressed = String(answers[question.name] === option);
@@ -47,15 +45,25 @@ export function questionsForm(questions, answers, choose) {
     const className = question === current ? "question current" : "question";
     return element("div", { className }, text("p", question.text), element("div", { className: "choices" }, ...options));
   });
-  return [text("h2", "Describe the edit"), ...rows];
 }
 
-export function exampleForm(brief, index, next) {
+/** Round 2. The answers of an undone vote, `earlier`, stay marked and can be saved again with any changes. */
+export function questionsForm(questions, answers, earlier, choose, cast) {
+  const current = questions.find(({ name }) => !Object.hasOwn(answers, name));
+  const marked = { ...earlier, ...answers };
+  const form = [text("h2", "Describe the edit"), ...questionRows(questions, marked, current, choose)];
+  if (!questions.every(({ name }) => Object.hasOwn(marked, name))) return form;
+  const all = Object.fromEntries(questions.map(({ name }) => [name, marked[name]]));
+  return [...form, button("Enter", "Save these answers", "main", () => cast({ answers: all }))];
+}
+
+export function exampleForm(brief, index, next, leave) {
   const { answers, note } = brief.examples[index];
   return [
     text("h2", `Worked example ${index + 1} of ${brief.examples.length}`),
-    ...questionsForm(brief.questions, answers, () => {}).slice(1),
     text("p", note),
+    ...questionRows(brief.questions, answers, null, () => {}),
     button("Enter", "Continue", "main", next),
+    ...(brief.prepared ? [button("Q", "Back to the pairs", "", leave)] : []),
   ];
 }

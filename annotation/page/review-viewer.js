@@ -1,46 +1,25 @@
-// The two images: loading ahead, zooming both at once, and blinking between them in one frame.
+// The two images: zooming both at once, and blinking between them in one frame.
 
-import { byId, call } from "./shared.js";
+import { byId } from "./shared.js";
 
 const ZOOMS = [1, 2, 4];
 const BLINK_MS = 500; // One cycle a second, well under the three flashes that accessibility guidelines allow.
 const viewer = byId("viewer");
-const loaded = new Map();
 let zoom = 0;
 let focus = [50, 50];
 let blinker = null;
 
-const name = (task) => `${task.key}/${task.hash}`;
-
-/** The addresses of a task's original and edit, once both have arrived. */
-export function load(task) {
-  if (!loaded.has(name(task))) {
-    const get = async (side) => URL.createObjectURL(await call(`image/${name(task)}/${side}`, { read: "blob" }));
-    const both = Promise.all([task.paired ? get("factual") : null, get("edited")]);
-    loaded.set(name(task), both);
-    both.catch(() => loaded.delete(name(task)));
-  }
-  return loaded.get(name(task));
-}
-
-/** Start loading these tasks, and let go of all others. */
-export function preload(tasks) {
-  const wanted = tasks.map(name);
-  for (const [key, both] of loaded) {
-    if (wanted.includes(key)) continue;
-    loaded.delete(key);
-    both.then((urls) => urls.forEach((url) => url && URL.revokeObjectURL(url)), () => {});
-  }
-  tasks.forEach(load);
-}
-
-export async function display(original, edit) {
+/** Show two images, each a Blob or an address. */
+export async function display(...images) {
+  const previous = [byId("original").src, byId("edit").src];
+  const [original, edit] = images.map((image) => (image instanceof Blob ? URL.createObjectURL(image) : image));
   stopBlinking();
   byId("original").hidden = !original;
   byId("absent").hidden = Boolean(original);
   byId("edit").src = edit;
   if (original) byId("original").src = byId("blink").src = original;
   await Promise.all([byId("edit").decode(), original && byId("original").decode()]);
+  previous.forEach((address) => URL.revokeObjectURL(address));
 }
 
 function flip(toOriginal) {
@@ -77,9 +56,19 @@ function lookAt(...point) {
 export const zoomed = () => zoom > 0;
 export const pan = (right, down) => lookAt(focus[0] + 10 * right, focus[1] + 10 * down);
 
+// A drag carries the image along. Moving the focus by some distance moves the image back by that times (zoom - 1).
 for (const frame of viewer.querySelectorAll(".frame")) {
+  let from = null;
+  frame.addEventListener("pointerdown", (event) => {
+    if (!event.isPrimary) return;
+    from = event;
+    frame.setPointerCapture(event.pointerId);
+  });
+  frame.addEventListener("lostpointercapture", (event) => event.isPrimary && (from = null));
   frame.addEventListener("pointermove", (event) => {
-    const box = frame.getBoundingClientRect();
-    if (zoom) lookAt((100 * (event.clientX - box.left)) / box.width, (100 * (event.clientY - box.top)) / box.height);
+    if (!zoom || event.pointerId !== from?.pointerId) return;
+    const scale = 100 / (frame.clientWidth * (ZOOMS[zoom] - 1));
+    lookAt(focus[0] - scale * (event.clientX - from.clientX), focus[1] - scale * (event.clientY - from.clientY));
+    from = event;
   });
 }

@@ -1,27 +1,36 @@
-// The reviewer's page. It moves on only when the server has confirmed a vote, and takes no key until the next pair shows.
+// The reviewer's page. It moves on only when the server has confirmed a vote, and takes no answer about an unseen pair.
 
-import { byId, call, Refusal } from "./shared.js";
+import { byId, call, describe, Refusal } from "./shared.js";
+import { discardDraft, draftOf } from "./review-drafts.js";
 import { exampleForm, questionsFor, questionsForm, verdictForm } from "./review-forms.js";
+import { load } from "./review-images.js";
+import { onKey } from "./review-keys.js";
 import * as viewer from "./review-viewer.js";
 
 const POLL_MS = 5000;
-const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const LOOK_MS = 400; // An answer that comes sooner after a pair appears is a doubled key or tap.
+const SLOW_MS = 300;
 const page = document.body;
 let brief;
 let state;
-let answers = {};
+let task = null;
+let beforeGuide = null;
+let working = false;
+let justShown = null;
 let unsaved = false;
 
-/** Show one view: guide, example, task, wait or closed. */
+/** Show one view: guide, example, task, loading, wait or closed. */
 function show(view) {
   page.dataset.view = view;
   const images = view === "task" || view === "example";
   byId("guide").hidden = view !== "guide";
   byId("work").hidden = byId("blink-tool").hidden = byId("zoom-tool").hidden = !images;
-  byId("rest").hidden = view !== "wait" && view !== "closed";
-  byId("tools").hidden = view === "guide" || view === "closed";
+  byId("rest").hidden = images || view === "guide";
+  byId("tools").hidden = view === "guide" || view === "closed" || view === "loading";
   byId("comment").hidden = view !== "task";
-  byId("undo").disabled = view === "example" || !(state?.last || Object.keys(answers).length);
+  byId("examples").hidden = !(brief?.prepared && brief.examples?.length);
+  byId("undo").disabled = view === "example" || !(state?.last || latestAnswer());
+  if (images) document.querySelector(".question.current")?.scrollIntoView({ block: "nearest" });
 }
 
 function rest(view, title, text) {
@@ -34,147 +43,180 @@ function note(textContent, className = "") {
   Object.assign(byId("note"), { textContent, className });
 }
 
+function markBusy() {
+  page.ariaBusy = String(working || justShown !== null);
+  page.classList.toggle("working", working);
+}
+
 /** Run one step at a time. What is asked for meanwhile is dropped, since it was not meant for the next pair. */
 async function step(work) {
-  if (page.ariaBusy === "true") return;
-  page.ariaBusy = "true";
+  if (working) return;
+  working = true;
+  markBusy();
   try {
     await work();
   } catch (error) {
     rest("closed", "The review cannot go on", error instanceof Refusal ? error.message : `${error}. Reload the page.`);
   } finally {
-    page.ariaBusy = "false";
+    working = false;
+    markBusy();
   }
+}
+
+/** A handler that acts only once the images have been in view for a moment. */
+const onceSeen = (work) => (...values) => justShown === null && step(() => work(...values));
+
+function startLooking() {
+  byId("panel").scrollTop = 0;
+  clearTimeout(justShown);
+  justShown = setTimeout(() => {
+    justShown = null;
+    markBusy();
+  }, LOOK_MS);
 }
 
 /** Take the server's state, and show its first pair. */
 async function present(next) {
   state = next;
-  answers = {};
-  byId("comment").value = "";
+  task = state.tasks[0];
   byId("count").textContent = `${state.done.toLocaleString()} done, ${state.left.toLocaleString()} left`;
   byId("progress").value = state.done / (state.done + state.left || 1);
-  viewer.preload(state.tasks);
-  const [task] = state.tasks;
   if (!task) return wait();
+  const slow = setTimeout(() => rest("loading", "Loading the pair…", "The connection is slow."), SLOW_MS);
   try {
-    await viewer.display(...(await viewer.load(task)));
+    await viewer.display(...(await load(state.tasks, state.last).finally(() => clearTimeout(slow))));
   } catch (error) {
     if (error.status !== 409) throw error;
     return present(await call("next"));
   }
-  const labels = Object.entries(task.labels).map(([name, label]) => `${name.replaceAll("_", " ")}: ${label}`);
-  byId("labels").textContent = labels.join(" · ");
+  byId("labels").textContent = describe(task.labels);
+  byId("comment").value = draftOf(task).comment;
   showForm();
+  startLooking();
 }
 
 function wait() {
-  const more = "This page will show new pairs as they come.";
-  if (state.left) rest("wait", "Other reviewers have the remaining pairs", more);
-  else if (brief.round === 1) rest("wait", "No pair is left for you", "Thank you. All your votes are saved.");
-  else rest("wait", "No pair is waiting", `Round 2 sees the pairs that round 1 keeps. ${more}`);
+  const more = "Your answers are saved, and this page will show new pairs as they come.";
+  if (state.finished) rest("wait", "You have finished", "Thank you. All your answers are saved.");
+  else if (state.left) rest("wait", "Other reviewers have the remaining pairs", more);
+  else rest("wait", "Waiting for round 1", `Round 2 sees the pairs that round 1 keeps. ${more}`);
 }
 
 function showForm() {
+  const [{ answers }, earlier] = [draftOf(task), task.draft?.answers];
   const form =
     brief.round === 1
-      ? verdictForm(brief, (vote) => step(() => cast(vote)))
-      : questionsForm(questionsFor(brief, state.tasks[0]), answers, (...answer) => step(() => choose(...answer)));
+      ? verdictForm(brief, onceSeen(cast))
+      : questionsForm(questionsFor(brief, task), answers, earlier, onceSeen(choose), onceSeen(cast));
   byId("form").replaceChildren(...form);
   show("task");
-  document.querySelector(".question.current")?.scrollIntoView({ block: "nearest" });
 }
+
+const latestAnswer = () => task && Object.keys(draftOf(task).answers).at(-1);
 
 async function choose(name, option) {
+  const { answers } = draftOf(task);
   answers[name] = option;
   showForm();
-  if (Object.keys(answers).length === questionsFor(brief, state.tasks[0]).length) await cast({ answers });
+  const names = questionsFor(brief, task).map((question) => question.name);
+  if (!names.every((asked) => Object.hasOwn(answers, asked))) return;
+  await cast({ answers: Object.fromEntries(names.map((asked) => [asked, answers[asked]])) });
 }
 
-function cast(vote) {
-  const { key, hash } = state.tasks[0];
-  const body = { key, hash, ...vote, comment: byId("comment").value };
-  const confirmation = `The previous pair is saved${vote.verdict ? ` as ${vote.verdict}` : ""}.`;
-  return change("vote", body, "Your last vote is NOT saved yet.", confirmation);
-}
-
-/** Send a change, and report it as done only once the server has said so. */
-async function change(path, body, warning, confirmation) {
-  let next;
-  note("Saving…");
-  unsaved = true;
-  try {
-    next = await call(path, { body, unsaved: warning });
-    note(confirmation);
-  } catch (refusal) {
-    note(`Not saved. ${refusal.message}`, "bad");
-  } finally {
-    unsaved = false;
+async function cast(vote) {
+  const { comment } = draftOf(task);
+  const { next, refusal } = await change("vote", task, { ...vote, comment }, "Your last vote is NOT saved yet.");
+  if (refusal) {
+    note(`Not saved. ${refusal}${comment && ` Your comment was: “${comment}”`}`, "bad");
+  } else {
+    note(`The previous pair is saved${vote.verdict ? ` as ${vote.verdict}` : ""}.`);
+    discardDraft(task);
   }
   await present(next ?? (await call("next")));
 }
 
 /** Take back the latest answer about this pair or, if there is none, the latest vote. */
 async function undo() {
-  const latest = Object.keys(answers).at(-1);
-  if (!latest) return change("undo", state.last, "Your vote is NOT withdrawn yet.", "Your last vote was withdrawn.");
-  delete answers[latest];
-  showForm();
+  if (latestAnswer()) {
+    delete draftOf(task).answers[latestAnswer()];
+    return showForm();
+  }
+  const { next, refusal } = await change("undo", state.last, {}, "Your vote is NOT withdrawn yet.");
+  if (refusal) {
+    note(`Not undone. ${refusal}`, "bad");
+  } else {
+    note("Your vote on this pair was withdrawn.");
+    discardDraft(state.last);
+  }
+  await present(next ?? (await call("next")));
+}
+
+/** Send a change that names its pair, its images and the state that it follows, until the server answers. */
+async function change(path, { key, fingerprint }, content, warning) {
+  note("Saving…");
+  unsaved = byId("comment").disabled = true; // What is typed now would reach neither this pair nor the next.
+  try {
+    return { next: await call(path, { body: { key, fingerprint, revision: state.revision, ...content }, warning }) };
+  } catch (error) {
+    if (error instanceof Refusal) return { refusal: error.message };
+    throw error;
+  } finally {
+    unsaved = byId("comment").disabled = false;
+  }
 }
 
 /** Go through the worked examples from this one on, and then to the pairs. */
-async function proceed(index) {
+async function showExample(index) {
   const example = brief.examples?.[index];
-  if (!example) return present(await call("prepared", { body: {} }));
+  if (!example) return showPairs();
   await viewer.display(example.original, example.edited);
   byId("labels").textContent = "";
-  byId("form").replaceChildren(...exampleForm(brief, index, () => step(() => proceed(index + 1))));
+  byId("form").replaceChildren(...exampleForm(brief, index, onceSeen(() => showExample(index + 1)), onceSeen(showPairs)));
   show("example");
+  startLooking();
 }
 
-function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (event.target === byId("comment")) {
-    if (event.key === "Enter" || event.key === "Escape") event.target.blur();
-    return;
-  }
-  if (event.key in ARROWS && viewer.zoomed()) {
-    event.preventDefault();
-    return viewer.pan(...ARROWS[event.key]);
-  }
-  if (event.repeat) return event.key === "Enter" && event.preventDefault(); // A held key must not vote unseen.
-  if (event.key === "Enter" && event.target.matches("button")) return;
-  // On a keyboard without Latin letters or unshifted digits, a key goes by its place.
-  const typed = (/^\w+$/.test(event.key) ? event.key : event.code.replace(/^(Key|Digit)/, "")).toLowerCase();
-  const key = typed === "backspace" ? "u" : typed;
-  const button = [...document.querySelectorAll("[data-key]")].find((b) => b.dataset.key === key && b.offsetParent);
-  if (button || key === "m") event.preventDefault();
-  if (key === "m") byId("comment").focus();
-  button?.click();
+async function showPairs() {
+  const next = await (brief.prepared ? call("next") : call("prepared", { body: {} }));
+  brief.prepared = true;
+  await present(next);
+}
+
+function showGuide() {
+  beforeGuide = page.dataset.view;
+  show("guide");
+  byId("main").scrollTop = 0;
+}
+
+function leaveGuide() {
+  if (!beforeGuide) return showExample(0);
+  show(beforeGuide);
+  startLooking();
 }
 
 const actions = {
-  enter: () => step(() => proceed(0)),
+  enter: () => step(leaveGuide),
+  e: () => step(() => showExample(0)),
   u: () => step(undo),
   b: viewer.blink,
   z: viewer.cycleZoom,
-  g: () => step(() => show("guide")),
+  g: () => step(showGuide),
 };
 for (const button of document.querySelectorAll("[data-key]")) button.onclick = actions[button.dataset.key];
+byId("comment").oninput = (event) => (draftOf(task).comment = event.target.value);
 addEventListener("keydown", onKey);
 addEventListener("click", (event) => {
   if (event.detail) event.target.closest("button")?.blur();
 });
-// The second click of a double click would land on the next pair.
-byId("form").addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), true);
+// The second click of a slow double click would land on the next pair.
+byId("form").addEventListener("click", (event) => event.detail === 2 && event.stopPropagation(), true);
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
-setInterval(() => page.dataset.view === "wait" && step(async () => present(await call("next"))), POLL_MS);
+setInterval(() => page.dataset.view === "wait" && step(showPairs), POLL_MS);
 
 step(async () => {
   brief = await call("brief");
   document.title = byId("title").textContent = brief.title;
   byId("who").textContent = `Round ${brief.round} · ${brief.name}`;
   byId("guidelines").innerHTML = brief.guidelines; // The server renders this Markdown with raw HTML switched off.
-  if (brief.prepared) await present(await call("next"));
-  else show("guide");
+  await (brief.prepared ? showPairs() : showGuide());
 });

@@ -1,17 +1,26 @@
+import io
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import partial
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
 
 from cfvision.errors import UserError
+from cfvision.review import links
 from cfvision.review.importing import import_votes
 from cfvision.review.pairs import PairSet
+from cfvision.review.server import create_app
+from cfvision.review.store import reading, writing
+from cfvision.review.task_queue import TaskQueue
 
 
 @pytest.fixture
@@ -94,8 +103,81 @@ def serve():
                 line = process.stdout.readline()
                 assert line, printed
                 printed += line
-            links = dict(re.findall(r"^(\S+) .*?(http://\S+)", printed, re.MULTILINE))
-            port = int(re.match(r"http://127\.0\.0\.1:(\d+)/", links["organiser"])[1])
-            return SimpleNamespace(process=process, links=links, port=port)
+            found = dict(re.findall(r"^(\S+) .*?(http://\S+)", printed, re.MULTILINE))
+            port = int(re.match(r"http://127\.0\.0\.1:(\d+)/", found["organiser"])[1])
+            return SimpleNamespace(process=process, links=found, port=port)
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def program():
+    """The first of these programs that is installed. Without one, a test is skipped unless tools are required."""
+
+    def find(*names):
+        if path := next(filter(None, map(shutil.which, names)), None):
+            return path
+        stop = pytest.fail if os.environ.get("CFVISION_REQUIRE_TOOLS") == "1" else pytest.skip
+        return stop(f"{names[0]} is not installed")
+
+    return find
+
+
+class Visitor:
+    """Someone who asks the server directly, as an up-to-date page would."""
+
+    def __init__(self, client, link):
+        self.client, self.link = client, link
+
+    def get(self, path="", **query):
+        return self.client.get(self.link + path, params=query or None)
+
+    def state(self):
+        return self.get("next").json()
+
+    def tasks(self):
+        return self.state()["tasks"]
+
+    def send(self, path, body):
+        return self.client.post(self.link + path, json=body)
+
+    def post(self, path, task, **more):
+        named = {"key": task["key"], "fingerprint": task["fingerprint"], "revision": self.state()["revision"]}
+        return self.send(path, named | more)
+
+    def undo(self):
+        return self.post("undo", self.state()["last"])
+
+    def image(self, task, side="edited"):
+        return self.get(f"image/{task['key']}/{task['fingerprint']}/{side}")
+
+    def number(self, task):
+        return Image.open(io.BytesIO(self.image(task).content)).getpixel((0, 0))[0]
+
+    def finish(self, most=None):
+        """Call every pair correct, or the first few, and return their numbers in the order shown."""
+        seen = []
+        while len(seen) != most and (tasks := self.tasks()):
+            seen.append(self.number(tasks[0]))
+            assert self.post("vote", tasks[0], verdict="correct").status_code == 200
+        return seen
+
+
+@pytest.fixture
+def site():
+    """Start a review within this process, with the reviewers a to f in round 1 and z in round 2."""
+    with ExitStack() as stack:
+
+        def start(path, first="abcdef", splits=()):
+            pairs = PairSet(path)
+            with writing(pairs) as store:
+                links.invite_panels(store, first, "z")
+                store.remember("address", "http://testserver")
+            store = stack.enter_context(reading(pairs))
+            store.db.execute("PRAGMA synchronous = OFF")  # test_durability.py has the real setting.
+            app = create_app(TaskQueue(pairs, store, splits))
+            client, key = stack.enter_context(TestClient(app)), links.read_key(path)
+            people = {person.name: Visitor(client, links.link(key, person)) for person in store.people()}
+            return SimpleNamespace(**people, app=app, client=client, store=store, visitor=partial(Visitor, client))
 
         yield start

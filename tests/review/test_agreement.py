@@ -47,5 +47,7 @@ def test_each_reviewer_is_compared_with_the_other_people_alone():
     votes = ["p a y", "p b y", "p c n", "p m n", "q a n", "q b n", "q m y", "r a y"]
     answers = pd.DataFrame([vote.split() for vote in votes], columns=["id", "reviewer", "answer"])
     answers = answers.assign(question="v", kind=np.where(answers["reviewer"] == "m", "model-labelled", "human"))
-    found = {name: (pairs, figure["value"]) for name, (pairs, figure) in with_the_rest(answers).items()}
+    found = {name: (row["compared"], row["agreement"]) for name, row in with_the_rest(answers).iterrows()}
     assert found == {"a": (2, 0.75), "b": (2, 0.75), "c": (1, 0), "m": (2, pytest.approx(1 / 6))}
+    # With a's two answers shuffled, each meets the others' answers to p (half yes) and to q (no) equally often.
+    assert with_the_rest(answers).loc[["a", "c"], "chance"].tolist() == [0.5, 0]

@@ -6,9 +6,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
-from cfvision.review.pairs import PairSet
+from cfvision.review.pairs import Images, PairSet
 from cfvision.review.store import reading
+
+pytestmark = pytest.mark.slow
 
 
 def work(client, name, link, acknowledge):
@@ -17,17 +20,19 @@ def work(client, name, link, acknowledge):
     state = client.get(link + "next").json()
     while state["tasks"]:
         task, verdict = state["tasks"][0], chance.choice(["correct", "incorrect"])
+        vote = {"key": task["key"], "fingerprint": task["fingerprint"], "revision": state["revision"]}
         for _ in range(chance.choice([1, 1, 1, 2])):
-            reply = client.post(link + "vote", json={"key": task["key"], "hash": task["hash"], "verdict": verdict})
+            reply = client.post(link + "vote", json=vote | {"verdict": verdict})
             assert reply.status_code == 200, reply.text
-        acknowledge((name, task["hash"], verdict))
+        acknowledge((name, task["fingerprint"], verdict))
         state = reply.json()
 
 
 def stored(path):
     with reading(PairSet(path)) as store:
         assert store.db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
-        return Counter(store.votes()[["reviewer", "hash", "verdict"]].itertuples(index=False, name=None))
+        votes = store.votes().itertuples()
+    return Counter((vote.reviewer, Images(vote.hash, vote.factual_hash).fingerprint, vote.verdict) for vote in votes)
 
 
 def test_fifty_reviewers_at_once_lose_and_duplicate_nothing(make_folder, serve):

@@ -43,7 +43,7 @@ def test_a_refused_export_writes_nothing(folder, load, command, tmp_path):
     assert "not an empty folder" in refusal(out=folder)
     assert "data set's ids" in refusal("--layout", "celeba-cf")
     (folder / "factual-0.png").unlink()
-    assert "is missing" in refusal()
+    assert "Not counted: votes on replaced or missing images (3)" in refusal()
     assert {path.name for path in tmp_path.iterdir()} == {"pairs", "votes.csv"}
 
 
@@ -104,6 +104,7 @@ def test_the_authors_layouts_open_again(make_folder, load, command, tmp_path, na
         assert twins.factual.image(len(rows) - 1).tobytes() == manifest.inputs.image(rows[-1]).tobytes()
 
 
+@pytest.mark.slow
 def test_a_folder_from_the_editor(load, command, status, tmp_path):
     from cfvision.editing.untrained import save_untrained
 

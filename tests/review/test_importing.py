@@ -95,6 +95,7 @@ def test_an_old_sheet_does_not_vouch_for_a_regenerated_edit(folder, load, refuse
     assert PairFolder.open(folder).kept() == {"p0"}
 
 
+@pytest.mark.slow
 def test_exported_votes_stay_text_and_import_again(folder, load, stored, status, command, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     load(folder, 'id,reviewer,verdict,comment\np0,=1+1,correct,"@SUM(A1), ""so"""\np0,b,correct,\np0,c,correct,')
@@ -104,7 +105,7 @@ def test_exported_votes_stay_text_and_import_again(folder, load, stored, status,
     command("review", "votes", folder, "--out", tmp_path / "all.csv")
     assert "exists" in command.error("review", "votes", folder, "--out", tmp_path / "all.csv")
     command("review", "import", copy, tmp_path / "all.csv")
-    assert status(copy) == status(folder)
+    assert status(copy) | {"next_steps": []} == status(folder) | {"next_steps": []}  # Those name the folder.
 
 
 def test_what_a_task_showed_is_not_the_workers_answer(folder, load, stored):
@@ -128,3 +129,19 @@ def test_votes_of_a_discarded_reviewer_are_not_reported_as_added(folder, load, c
     command("review", "revoke", folder, "r0", "--discard-votes")
     assert "Added 1 votes" in load(folder, {"p1": "++"})
     assert "1 rows are by reviewers whose votes were discarded" in caplog.text
+
+
+def test_a_row_may_name_the_original_that_it_is_about(folder, load, refused, status):
+    old = file_hash(folder / "factual-0.png")
+    Image.new("RGB", (8, 8), "blue").save(folder / "factual-0.png")
+    rows = [f"p0,a,correct,{old}", f"p0,b,correct,{file_hash(folder / 'factual-0.png')}"]
+    load(folder, "\n".join(["id,reviewer,verdict,factual_hash", *rows]))
+    assert status(folder)["votes"] == {"human": 1, "model_labelled": 0, "outdated": 1}
+    assert "--current-images" in refused(folder, HEADER + "p0,a,correct")
+
+
+def test_a_repeat_in_other_words_is_reported(folder, load, stored, caplog):
+    for comment in ("first", "second"):
+        load(folder, f"id,reviewer,verdict,comment\np0,a,correct,{comment}")
+    assert "another reason or comment, which was not stored" in caplog.text
+    assert [vote["comment"] for vote in stored(folder)] == ["first"]

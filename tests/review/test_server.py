@@ -1,83 +1,32 @@
-import io
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
 
-from cfvision.review import links
 from cfvision.review.gate import Gate
 from cfvision.review.pairs import PairSet
-from cfvision.review.server import create_app
-from cfvision.review.store import reading, writing
-from cfvision.review.task_queue import TaskQueue
-
-
-class Reviewer:
-    def __init__(self, client, link):
-        self.client, self.link = client, link
-
-    def get(self, path=""):
-        return self.client.get(self.link + path)
-
-    def tasks(self):
-        return self.get("next").json()["tasks"]
-
-    def post(self, path, task, **more):
-        return self.client.post(self.link + path, json={"key": task["key"], "hash": task["hash"]} | more)
-
-    def image(self, task, side="edited"):
-        return self.get(f"image/{task['key']}/{task['hash']}/{side}")
-
-    def number(self, task):
-        return Image.open(io.BytesIO(self.image(task).content)).getpixel((0, 0))[0]
-
-    def finish(self):
-        """Call every pair correct, and return their numbers in the order shown."""
-        seen = []
-        while tasks := self.tasks():
-            seen.append(self.number(tasks[0]))
-            assert self.post("vote", tasks[0], verdict="correct").status_code == 200
-        return seen
-
-
-@pytest.fixture
-def site():
-    with ExitStack() as stack:
-
-        def start(path, first="abcdef"):
-            pairs = PairSet(path)
-            with writing(pairs) as store:
-                links.invite_panels(store, first, "z")
-                store.remember("address", "http://testserver")
-            store = stack.enter_context(reading(pairs))
-            client, key = stack.enter_context(TestClient(create_app(TaskQueue(pairs, store)))), links.read_key(path)
-            people = {person.name: Reviewer(client, links.link(key, person)) for person in store.people()}
-            return SimpleNamespace(**people, client=client, store=store)
-
-        yield start
+from cfvision.review.task_queue import Ballot, TaskQueue
 
 
 def test_nothing_is_served_without_the_right_link(folder, site, command):
     web = site(folder)
     task = web.a.tasks()[0]
-    image = f"image/{task['key']}/{task['hash']}/edited"
+    image = f"image/{task['key']}/{task['fingerprint']}/edited"
     paths = ["", "brief", "next", "page/review.js", "page/shared.css", image]
     assert {web.a.get(path).status_code for path in paths} == {200}
     command("review", "revoke", folder, "a")
     mixed = web.b.link.partition("-")[0] + "-" + web.c.link.partition("-")[2]
     for link in (web.a.link, mixed, "/review/é/", web.organiser.link.replace("organise", "review")):
-        stranger = Reviewer(web.client, link)
+        stranger = web.visitor(link)
         assert {stranger.get(path).status_code for path in paths} == {403}
-        assert {stranger.post(path, task).status_code for path in ("vote", "undo", "prepared")} == {403}
-    posing = Reviewer(web.client, web.b.link.replace("review", "organise"))
-    for path in ("", "status", "votes.csv", "page/organise.js"):
+        assert {stranger.send(path, {}).status_code for path in ("vote", "undo", "prepared")} == {403}
+    posing = web.visitor(web.b.link.replace("review", "organise"))
+    for path in ("", "status", "pairs", "image/edited?id=p0", "votes.csv", "page/organise.js"):
         assert (posing.get(path).status_code, web.organiser.get(path).status_code) == (403, 200)
+    assert {web.b.get(path).status_code for path in ("pairs", "image/edited?id=p0")} == {404}
     for path in ("status", "votes.csv", "page/organise.js", "page/..%2Fquestionnaires%2Fsex.yaml", "pairs.csv"):
         assert web.b.get(path).status_code == 404
     assert {web.client.get(path).status_code for path in ("/", "/docs", "/openapi.json")} == {404}
@@ -93,16 +42,14 @@ def test_bad_votes_are_refused_and_a_repeat_counts_once(folder, site):
         assert web.a.post("vote", task, **wrong).status_code == 400
     assert web.a.post("vote", task, verdict="correct", comment="x" * 20_000).status_code == 413
     assert web.client.post(web.a.link + "vote", content=iter([b" " * 9000] * 2)).status_code == 413
-    assert [web.a.post("vote", task, verdict=v).status_code for v in ("correct", "correct", "incorrect")] == [
-        200,
-        200,
-        409,
-    ]
+    codes = [web.a.post("vote", task, verdict=v).status_code for v in ("correct", "correct", "incorrect")]
+    assert codes == [200, 200, 409]
     web.b.post("undo", task)
     assert web.store.votes()[["reviewer", "verdict"]].to_numpy().tolist() == [["a", "correct"]]
-    assert web.a.post("undo", task).json()["tasks"][0] == task and web.store.votes().empty
+    assert web.a.post("undo", task).json()["tasks"][0]["key"] == task["key"] and web.store.votes().empty
 
 
+@pytest.mark.slow
 def test_own_orders_whole_panels_and_blindness(make_folder, site):
     path = make_folder([f"pair{number}" for number in range(20)])
     web = site(path)
@@ -115,12 +62,14 @@ def test_own_orders_whole_panels_and_blindness(make_folder, site):
     assert web.f.tasks() == [] and web.f.post("vote", before["tasks"][0], verdict="correct").status_code == 409
 
 
+@pytest.mark.slow
 def test_test_pairs_and_then_screening_lead_the_order(make_folder, site):
     ids = [f"p{number}" for number in range(32)]
     path = make_folder(ids, split=["test"] * 16 + ["train"] * 16)
     pd.DataFrame({"id": ids, "priority": [0.123456 + n / 100 for n in range(32)]}).to_csv(path / "screening.csv")
     web = site(path)
-    assert "3456" not in web.a.get("brief").text and set(web.a.tasks()[0]) == {"key", "hash", "paired", "labels"}
+    assert "3456" not in web.a.get("brief").text
+    assert set(web.a.tasks()[0]) == {"key", "fingerprint", "paired", "labels", "draft"}
     seen = web.a.finish()
     assert [min(seen[start : start + 8]) for start in range(0, 32, 8)] == [8, 0, 24, 16]
 
@@ -134,14 +83,15 @@ def test_round_two_gets_kept_pairs_after_the_examples(folder, site, load):
     edit = {"sex": "male", "blond_hair": "yes", "gray_hair": "no", "smiling": "no"}
     answers = edit | {"original_gray_hair": "no", "original_smiling": "yes"}
     assert "worked examples" in web.z.post("vote", task, answers=answers).text
-    web.z.post("prepared", task)
+    web.z.send("prepared", {})
     assert [web.z.post("vote", task, answers=given).status_code for given in (edit, answers)] == [400, 200]
 
 
-def test_a_vote_on_a_replaced_image_is_refused(folder, site):
+@pytest.mark.parametrize("side", ["edited", "factual"])
+def test_a_vote_on_a_replaced_image_is_refused(folder, site, side):
     web = site(folder)
     task = web.a.tasks()[0]
-    Image.new("RGB", (8, 8), "blue").save(folder / f"edited-{web.a.number(task)}.png")
+    Image.new("RGB", (8, 8), "blue").save(folder / f"{side}-{web.a.number(task)}.png")
     assert web.a.post("vote", task, verdict="correct").status_code == web.a.image(task).status_code == 409
     again = web.a.tasks()[0]
     assert again["key"] == task["key"] and web.a.post("vote", again, verdict="correct").status_code == 200
@@ -169,7 +119,7 @@ def test_a_vote_that_cannot_be_stored_is_not_acknowledged(folder, site):
 
 
 def test_a_refused_start_leaves_no_review(folder, command):
-    for more in (["--split", "val"], ["--round1", "a", "--round2", "A"], ["--questionnaire", "nope"]):
+    for more in (["--split", "val"], ["--round1", "a", "--round2", "A"], ["--questionnaire", "nope"], ["--url", "x"]):
         command.error("review", "serve", folder, "--port", 0, *more)
     assert "holds other files" in command.error("review", "demo", "--out", folder, "--port", 0)
     assert not list(folder.glob("*.sqlite"))
@@ -180,12 +130,12 @@ def test_waiting_votes_share_one_commit_or_fail_together(folder, site, disk_full
     queue = TaskQueue(PairSet(folder), (web := site(folder)).store)
     gate, statements = Gate(queue), []
     tokens = [reviewer.link.split("/")[2] for reviewer in (web.a, web.b, web.c)]
-    key, image = queue.order.keys[0], queue.pairs.hash(queue.order.ids[0])
+    named = {"key": queue.order.keys[0], "fingerprint": queue.pairs.images(queue.order.ids[0]).fingerprint}
 
     def work(person):
         if disk_full and person.name == "c":
             raise sqlite3.OperationalError("database or disk is full")
-        queue.vote(person, key, image, "maybe" if person.name == "b" else "correct")
+        queue.vote(person, Ballot(**named, revision=0, verdict="maybe" if person.name == "b" else "correct"))
 
     web.store.db.set_trace_callback(statements.append)
     with ThreadPoolExecutor(3) as pool, gate.enter(tokens[0]):

@@ -95,6 +95,7 @@ def test_a_damaged_or_newer_review_is_an_error_everywhere(folder, load, command)
         (folder / "review.sqlite").write_text("something else" * 100)
 
 
+@pytest.mark.slow
 def test_review_commands_import_no_torch(tmp_path):
     script = """
 import pkgutil, sys, importlib, pathlib, cfvision.review, cfvision.cli
