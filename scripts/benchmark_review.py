@@ -4,7 +4,8 @@
 
 "Next pair" runs from sending a vote to receiving the following pairs, so it includes syncing the vote to disk. "With
 images" adds fetching both images of the one new pair, which the page does in the background. A lone reviewer votes
-without a pause; in a crowd each waits 1 to 5 seconds. The ids share 64 drawn pairs of 256 px, through hard links.
+without a pause; in a crowd each waits 1 to 5 seconds. The organiser then browses pages of 24 pairs, and fetches their
+48 thumbnails one by one. The ids share 64 drawn pairs of 256 px, through hard links.
 """
 
 import argparse
@@ -16,10 +17,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import numpy as np
 import pandas as pd
@@ -32,6 +35,7 @@ from cfvision.utils.csvio import write_table
 from cfvision.utils.terminal import print_table
 
 DRAWN = 64
+ANSWERS = [{"verdict": "correct"}] * 6 + [{"verdict": "incorrect"}] * 3 + [{"verdict": "incorrect", "comment": "hair"}]
 
 
 def make_folder(path: Path, size: int, reviewed: int) -> None:
@@ -43,16 +47,18 @@ def make_folder(path: Path, size: int, reviewed: int) -> None:
     for pair_id, name in table["edited"].items():
         (path / "edited" / f"{pair_id}.png").hardlink_to(path / name)
     write_table(path / "pairs.csv", table.assign(edited="edited/" + table.index + ".png").reset_index())
-    pairs, hashes = PairSet(path), table["hash"].to_dict()
+    pairs = PairSet(path)
     with writing(pairs) as store:
         done = Order(pairs, store.setting("salt")).ids[:reviewed]
         panel = [store.enrol(f"earlier-{number}", 1).person for number in range(5)]
-        store.add(Vote(i, hashes[i], person, random.choice(["correct", "incorrect"])) for i in done for person in panel)
+        for pair_id in done:
+            images = pairs.images(pair_id)
+            store.add(Vote(pair_id, *images, person, **random.choice(ANSWERS)) for person in panel)
 
 
-def review(link: str, votes: int, pause: bool) -> list[tuple[float, float]]:
-    """Vote as the page does, and return the seconds to each next pair, without and with its images."""
-    url, seconds, loaded = urlsplit(link), [], set()
+def connect(link: str) -> Callable[..., bytes]:
+    """A function that asks for a path under this link, and posts a body if it is given one."""
+    url = urlsplit(link)
     connection = http.client.HTTPConnection(url.netloc)
 
     def ask(path: str, body: Any = None) -> bytes:
@@ -62,28 +68,68 @@ def review(link: str, votes: int, pause: bool) -> list[tuple[float, float]]:
             raise RuntimeError(f"{path}: {reply.status} {reply.read()!r}")
         return reply.read()
 
-    tasks = json.loads(ask("next"))["tasks"]
-    loaded.update(task["key"] for task in tasks)
+    return ask
+
+
+def review(link: str, votes: int, pause: bool) -> list[tuple[float, float]]:
+    """Vote as the page does, and return the seconds to each next pair, without and with its images."""
+    ask, seconds = connect(link), []
+    state = json.loads(ask("next"))
+    loaded = {task["key"] for task in state["tasks"]}
     for _ in range(votes):
         time.sleep(pause * random.uniform(1, 5))
-        start = time.perf_counter()
-        tasks = json.loads(ask("vote", {"key": tasks[0]["key"], "hash": tasks[0]["hash"], "verdict": "correct"}))[
-            "tasks"
-        ]
+        start, vote = time.perf_counter(), {name: state["tasks"][0][name] for name in ("key", "fingerprint")}
+        state = json.loads(ask("vote", vote | {"revision": state["revision"], "verdict": "correct"}))
         answered = time.perf_counter()
-        for task in (task for task in tasks if task["key"] not in loaded):
+        for task in (task for task in state["tasks"] if task["key"] not in loaded):
             loaded.add(task["key"])
             for side in ("factual", "edited"):
-                ask(f"image/{task['key']}/{task['hash']}/{side}")
+                ask(f"image/{task['key']}/{task['fingerprint']}/{side}")
         seconds.append((answered - start, time.perf_counter() - start))
     return seconds
 
 
+def percentiles(seconds: Any) -> list[str]:
+    """The median and the 95th percentile of each column, in milliseconds."""
+    return [f"{1000 * t:.1f}" for t in np.percentile(seconds, [50, 95], axis=0).T.ravel()]
+
+
 def measure(links: list[str], votes: int) -> list[object]:
-    """One row of the table."""
+    """One row of the reviewers' table."""
     with ThreadPoolExecutor(len(links)) as pool:
         times = np.concatenate(list(pool.map(lambda link: review(link, votes // len(links), len(links) > 1), links)))
-    return [len(links), len(times), *(f"{1000 * t:.1f}" for t in np.percentile(times, [50, 95], axis=0).T.ravel())]
+    return [len(links), len(times), *percentiles(times)]
+
+
+def first_figures(link: str) -> dict[str, Any]:
+    """Wait for the organiser's overview."""
+    ask = connect(link)
+    while not (status := json.loads(ask("status"))):
+        pass  # Each request waits a few seconds for it.
+    return status
+
+
+def browse(link: str, cell: str) -> list[list[object]]:
+    """The organiser's table: twenty pages of each selection, without and with their thumbnails."""
+    ask, rows = connect(link), []
+    selections = {
+        "all": {},
+        "kept, in one cell": {"outcome": "kept", "cell": cell},
+        "disputed": {"votes": "disputed"},
+        "one reviewer's": {"reviewer": "earlier-0"},
+        "search in comments": {"search": "hair"},
+    }
+    for name, filters in selections.items():
+        seconds, found = [], {"pages": 1}
+        for _ in range(20):
+            start = time.perf_counter()
+            found = json.loads(ask("pairs?" + urlencode(filters | {"page": random.randint(1, found["pages"])})))
+            listed = time.perf_counter()
+            for pair, side in product(found["pairs"], ("factual", "edited")):
+                ask(f"image/{side}?small=true&id={pair['id']}")
+            seconds.append((listed - start, time.perf_counter() - start))
+        rows.append([name, f"{found['total']:,}", *percentiles(seconds)])
+    return rows
 
 
 def main() -> None:
@@ -100,20 +146,29 @@ def main() -> None:
         command = [sys.executable, "-m", "cfvision", "review", "serve", scratch, "--port", "0", "--round1", *names]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
-                links: list[str] = []
+                links: dict[str, str] = {}
                 for line in server.stdout or ():
-                    links += re.findall(r"^r\d+ .*(http\S+)", line)
-                    if len(links) == len(names):
+                    links.update(re.findall(r"^(r\d+|organiser) .*(http\S+)", line))
+                    if len(links) > len(names):
                         break
-                started = time.perf_counter() - start
-                rows = [measure(links[:count], args.votes) for count in args.reviewers]
+                print(f"The server started in {time.perf_counter() - start:.1f} s.")
+                crowds = [[links[name] for name in names[:count]] for count in args.reviewers]
+                voting = [measure(crowd, args.votes) for crowd in crowds]
                 start = time.perf_counter()
-                subprocess.run([*command[:4], "status", scratch], stdout=subprocess.DEVNULL, check=True)
+                cell = first_figures(links["organiser"])["choices"]["cell"][0][0]
+                print(f"The organiser's first figures took {time.perf_counter() - start:.1f} s.")
+                browsing = browse(links["organiser"], cell)
+                connect(links["organiser"])("status")  # This starts the next summing up.
+                during = measure(crowds[-1], len(crowds[-1]) * 2)
+                voting.append([f"{during[0]}, while the figures are renewed", *during[1:]])
             finally:
                 server.terminate()
-        print(f"The server started in {started:.1f} s, and `review status` took {time.perf_counter() - start:.1f} s.")
-    header = ["reviewers", "votes", "next pair: median", "95%", "with images: median", "95%"]
-    print_table(header, rows, f"Milliseconds, in {args.pairs:,} pairs of which {args.reviewed:,} have five votes", 0)
+        start = time.perf_counter()
+        subprocess.run([*command[:4], "status", scratch], stdout=subprocess.DEVNULL, check=True)
+        print(f"`review status` took {time.perf_counter() - start:.1f} s.")
+    title = f"Milliseconds, in {args.pairs:,} pairs of which {args.reviewed:,} have five votes"
+    print_table(["reviewers", "votes", "next pair: median", "95%", "with images: median", "95%"], voting, title)
+    print_table(["selection", "pairs", "a page: median", "95%", "with images: median", "95%"], browsing, "Browsing")
 
 
 if __name__ == "__main__":

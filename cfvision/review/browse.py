@@ -14,8 +14,8 @@ from cfvision.review.store import HUMAN
 
 PAGE = 24
 VOTE_FILTERS = {
-    "disputed": "Disputed in round 1",
-    "unanimous": "Unanimous in round 1",
+    "disputed": "Disputed",
+    "unanimous": "Unanimous",
     "disputed-2": "Disputed in round 2",
     "reason": "With a reason",
     "comment": "With a comment",
@@ -108,6 +108,7 @@ class PairIndex:
     def _pair(self, position: int, votes: list[dict[str, Any]]) -> dict[str, Any]:
         pair_id, pairs = self._ids[position], self._snapshot.pairs
         images = pairs.images(pair_id)
+        votes = sorted(votes, key=lambda vote: (vote["outdated"], vote["kind"] != HUMAN, vote["round"]))
         return {
             "id": pair_id,
             "outcome": self._snapshot.outcomes.iloc[position],
@@ -115,7 +116,7 @@ class PairIndex:
             "paired": pairs.has_original(pair_id),
             "fingerprint": images.fingerprint if images else "",
             "problem": self._problems.get(pair_id, ""),
-            "votes": [_vote(vote) for vote in sorted(votes, key=lambda vote: (vote["outdated"], vote["round"]))],
+            "votes": [_vote(vote) for vote in votes],
         }
 
 

@@ -84,7 +84,8 @@ def _careless(snapshot: Snapshot, summary: Summary) -> Iterator[Step]:
             )
             own = snapshot.votes.loc[snapshot.votes["reviewer"] == row["name"], "id"]
             command = _command(snapshot, "revoke", row["name"], "--discard-votes")
-            yield Step(f"reviewer:{row['name']}", f"{row['name']} is {row['flag']}", text, command, own, urgent=True)
+            title = f"The agreement of {row['name']} is {row['flag']}"
+            yield Step(f"reviewer:{row['name']}", title, text, command, own, urgent=True)
 
 
 def _round(snapshot: Snapshot, number: int, ids: pd.Index) -> Iterator[Step]:

@@ -14,7 +14,7 @@ def test_pairs_are_browsed_with_their_images_votes_and_comments(folder, live, lo
     expect(names).to_have_count(8)
     page.get_by_label("Outcome").select_option("Kept")
     expect(names).to_have_text(["p0", "p1", "p6"])
-    page.locator("[name=votes]").select_option("Disputed in round 1")
+    page.locator("[name=votes]").select_option("Disputed")
     expect(names).to_have_text(["p1", "p6"])
     page.get_by_label("Cell").select_option("Male = 0, Blond_Hair = 0")
     expect(names).to_have_text(["p1"])
