@@ -21,7 +21,7 @@ class Overview(NamedTuple):
     """A review at one moment: its figures, and its pairs."""
 
     status: dict[str, Any]
-    index: PairIndex
+    pairs: PairIndex
 
 
 class Dashboard:

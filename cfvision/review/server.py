@@ -142,7 +142,7 @@ def _add_organiser_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     def browse(token: str, request: Request) -> Response:
         pairs, filters = enter(token), _parse(Filters, json.dumps(dict(request.query_params)))
         overview = dashboard.latest or dashboard.refresh(pairs)
-        return JSONResponse(overview and overview.index.page(filters))
+        return JSONResponse(overview and overview.pairs.page(filters))
 
     @app.get("/organise/{token}/image/{side}")
     def image(token: str, side: Side, id: str, small: bool = False) -> Response:

@@ -91,7 +91,7 @@ def _reviewers(snapshot: Snapshot, answers: pd.DataFrame) -> list[dict[str, Any]
     for person in snapshot.people:
         if not person.round:
             continue
-        row = {"votes": int(cast.get(person.name, 0)), "compared": 0, "agreement": rate(0, 0, True)}
+        row: dict[str, Any] = {"votes": int(cast.get(person.name, 0)), "compared": 0, "agreement": rate(0, 0, True)}
         chance = kappa = None
         if own := figures.get(person.name):
             size, chance = int(own["compared"]), own["chance"]
