@@ -158,8 +158,9 @@ def main() -> None:
                 cell = first_figures(links["organiser"])["choices"]["cell"][0][0]
                 print(f"The organiser's first figures took {time.perf_counter() - start:.1f} s.")
                 browsing = browse(links["organiser"], cell)
-                connect(links["organiser"])("status")  # This starts the next summing up.
-                during = measure(crowds[-1], len(crowds[-1]) * 2)
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(first_figures, links["organiser"])  # This starts the next summing up.
+                    during = measure(crowds[-1], args.votes // 2)
                 voting.append([f"{during[0]}, while the figures are renewed", *during[1:]])
             finally:
                 server.terminate()

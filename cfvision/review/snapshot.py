@@ -48,8 +48,8 @@ class Snapshot:
 
 
 def take_snapshot(pairs: PairSet) -> Snapshot:
-    """Read a folder's review. Images are hashed only afterwards, since votes wait while the store is being read."""
-    with reading(pairs) as store, store.transaction("DEFERRED"):
+    """Read a folder's review, and compare its votes with the images that are there now."""
+    with reading(pairs, frozen=True) as store:
         questionnaire, people, votes = store.questionnaire(), store.people(), store.votes()
         outcomes = store.frame("SELECT * FROM outcomes")
         splits, failed = json.loads(store.setting("splits") or "[]"), json.loads(store.setting("unreadable") or "{}")

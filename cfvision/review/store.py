@@ -183,19 +183,25 @@ def has_review(pairs: PairSet) -> bool:
 
 
 @contextmanager
-def reading(pairs: PairSet) -> Iterator[Store]:
-    """Open a folder's review, and change no file: a missing or older review gets a stand-in in memory."""
+def reading(pairs: PairSet, frozen: bool = False) -> Iterator[Store]:
+    """Open a folder's review, and change no file: a missing or older review gets a stand-in in memory.
+
+    Args:
+        frozen: Read a copy in memory in any case. Votes wait while the file is read, and copying is the quickest way.
+    """
     if not has_review(pairs):
         with closing(Store(":memory:")) as store:
             store.start(load_questionnaire(None, pairs.info))
             yield store
         return
     with _connect(pairs) as store:
-        if not is_old(store.db):
+        if not frozen and not is_old(store.db):
             yield store
             return
         with closing(Store(":memory:")) as copy:
-            store.db.backup(copy.db)
+            with store.transaction("DEFERRED"):
+                store.setting("salt")  # Takes the lock with a time limit, where `backup` would wait for ever.
+                store.db.backup(copy.db)
             with copy.transaction():
                 upgrade_store(copy.db, pairs.folder, SCHEMA, for_good=False)
             yield copy
