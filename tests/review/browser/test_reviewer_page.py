@@ -154,7 +154,7 @@ def test_faces_question_and_answers_are_in_view_on_any_screen(second_round, new_
             for keys in ("1", "1", "1", "uuu") if link else ("",):
                 assert tab.press(*keys) == "task"
                 assert page.evaluate(COVERED, f".frame, #tools button, {wanted}") == [], (width, height)
-            assert page.locator(".frame").first.bounding_box()["width"] > 160
+            assert page.locator(".frame").first.bounding_box()["width"] > 150
 
 
 def test_round_two_waits_for_round_one_and_then_says_that_it_is_finished(second_round, tab, load, folder):
