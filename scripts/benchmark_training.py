@@ -34,11 +34,12 @@ from cfvision.data.sources import Files
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
 from cfvision.training.config import MachineConfig
+from cfvision.training.datamodule import FairDataModule
 from cfvision.training.fit import fit
 from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import open_readers, run_manifest
 from cfvision.training.machine import pick_device, pick_precision, pick_workers
-from cfvision.training.method import Method, build_classifier, describe_task
+from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve
 from cfvision.training.step.teacher import Teacher
@@ -123,11 +124,11 @@ class TimedTeacher(Teacher):
         super().start(maker, device)
         self.prepared, self.seconds = now() - start, 0.0
 
-    def __call__(self, batch: Batch, inputs: Tensor) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         if self.cached is not None:
-            return super().__call__(batch, inputs)
+            return super().__call__(*arguments)
         start = now()
-        outputs = super().__call__(batch, inputs)
+        outputs = super().__call__(*arguments)
         self.seconds = now() - start
         return outputs
 
@@ -150,7 +151,7 @@ class Stopwatch(Callback):
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Batch, index: int) -> None:
         self.steps.append(now() - self.start)
-        self.students.append(self.steps[-1] - module.teacher.seconds)
+        self.students.append(self.steps[-1] - module.problem.teacher.seconds)
         if ON_CPU or trainer.is_last_batch:
             due = range(len(self.bare), len(self.steps))
             self.bare += [bare_step(module, batch) for _ in due]
@@ -162,14 +163,14 @@ def bare_step(module: FairModule, batch: Batch) -> float:
     """The seconds for the model's forward and backward pass alone, in its own layout and arithmetic."""
     inputs = model_inputs(batch.inputs, module.config.image_size, batch.crops)
     start = now()
-    with module.arithmetic():
+    with module.trainer.precision_plugin.forward_context():
         logits = Logits(module.model)(inputs)
-    torch.autograd.grad(logits.mean(), module.weights)
+    torch.autograd.grad(logits.mean(), module.problem.weights)
     return now() - start
 
 
 class Reference:
-    """The reference's side. It lives in a process of its own, since our training changes the allocator's settings."""
+    """The reference's side. It lives in a process of its own, so that neither side warms the other's memory."""
 
     steps: Iterator[float]
 
@@ -265,13 +266,13 @@ class Case:
 
     def _train(self, watch: Stopwatch) -> float:
         """Run one epoch as `cfvision train` does, and return the seconds a pair that the teacher took to prepare."""
-        teacher = self.network()
-        module = FairModule(self.config, Method(self.config, self.task, teacher), self.maker(self.trained))
-        module.mixed = pick_precision(self.config, DEVICE, images=True) == "bfloat16"
-        module.teacher = TimedTeacher(teacher, module.method.keep)
+        teacher, folder = self.network(), RunFolder(Path(tempfile.mkdtemp(dir=self.scratch)))
+        module = FairModule.from_config(self.config, self.task)
+        module.problem.teacher = timed = TimedTeacher(teacher, module.method.keep)
         module.configure_callbacks = lambda: watch
-        fit(module, RunFolder(Path(tempfile.mkdtemp(dir=self.scratch))), DEVICE)
-        return module.teacher.prepared / self.trained
+        data = FairDataModule.from_config(self.config, self.manifest(self.trained))
+        fit(module, data, folder, folder.checkpoint, DEVICE, pick_precision(self.config, DEVICE, images=True))
+        return timed.prepared / self.trained
 
     def _inputs(self, maker: BatchMaker) -> Iterator[Tensor]:
         order = np.random.default_rng(0).permutation(maker.manifest.rows("train"))

@@ -4,6 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from cfvision import audit
+from cfvision.data.decisions.attach import attach_decisions
 from cfvision.data.decisions.decision_maker import DecisionMaker
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.manifest import Manifest, Schema
@@ -147,4 +148,4 @@ def test_bad_settings_are_named(settings, message):
 def test_nobody_is_simulated_unasked_on_a_users_data():
     manifest = Manifest("mine", pd.DataFrame(), pd.DataFrame(), None, Schema("y", ["0", "1"], ["g"], []))
     with pytest.raises(UserError, match=r"--data\.decision_maker\.column"):
-        DecisionMaker().attach(manifest, None, 0)
+        attach_decisions(manifest, DecisionMaker(), None, 0)

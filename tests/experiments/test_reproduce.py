@@ -37,7 +37,7 @@ def trained(monkeypatch):
     """The method of each run whose training begins."""
     methods, fit = [], training.fit
     monkeypatch.setattr(
-        training, "fit", lambda module, *rest: (methods.append(module.config.method), fit(module, *rest))
+        training, "fit", lambda module, *rest: methods.append(module.config.method) or fit(module, *rest)
     )
     return methods
 

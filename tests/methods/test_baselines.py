@@ -108,7 +108,7 @@ def sensei(ready, labelled):
     term, batch = ready(SenSeI(weight=5, budget=0.1)), labelled([0, 0, 0, 1, 1, 1], [0, 0, 1, 0, 1, 1])
     outputs = Outputs(torch.zeros(6, 2), torch.stack([3.0 * batch.group, 7.0 * batch.target], dim=1))
     model = SimpleNamespace(
-        head=torch.nn.Identity(), decide=lambda features, *_: Outputs(features @ torch.tensor([[0, 2.0], [0, 1]]))
+        head=torch.nn.Identity(), forward_head=lambda features, *_: Outputs(features @ torch.tensor([[0, 2.0], [0, 1]]))
     )
     run = problem(model=model, predict=lambda *_: (outputs, batch))
     term.prepare(run)

@@ -14,6 +14,7 @@ from cfvision.data.loading import data_preset, load_manifest
 from cfvision.errors import UserError
 from cfvision.methods.losses import MeanLoss
 from cfvision.training import run
+from cfvision.training.method import Method
 from cfvision.training.step import teacher
 from cfvision.training.trained import TrainedModel
 
@@ -239,7 +240,7 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(tiny_run, tmp_path, m
 
 def test_cached_features_of_a_frozen_backbone_are_exact(tiny_run, tmp_path, monkeypatch):
     cached = tiny_run(tmp_path / "cached", {"method": "cp", "backbone.frozen": True})
-    monkeypatch.setattr(run, "_can_cache_features", lambda *_: False)
+    monkeypatch.setattr(Method, "can_cache_features", lambda *_: False)
     live = tiny_run(tmp_path / "live", {"method": "cp", "backbone.frozen": True})
     np.testing.assert_allclose(scores(cached), scores(live), atol=1e-6)
 
