@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log_to_stderr
@@ -16,8 +17,10 @@ COMMANDS = {
     "audit": "measure accuracy and fairness, with intervals",
     "diagnose": "rank the attributes that may explain a run's gap between groups",
     "predict": "apply a finished run to new images",
-    "edit": "generate counterfactual pairs with InstructPix2Pix",
-    "screen": "score pairs with models, to filter training pairs and order a review",
+    "fit-editor": "learn to change a data set's group from its own labels, with no download",
+    "edit": "generate counterfactual pairs with a learned editor, InstructPix2Pix or its successors",
+    "import-pairs": "make a pair folder from images that another tool edited",
+    "screen": "measure with models whether edits change the attribute and keep the target",
     "review": "have people check pairs, and export those they keep",
     "reproduce": "run every experiment of a table",
     "status": "show which of a table's runs are done, running or failed, and their logs",
@@ -33,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log_to_stderr()
     try:
         args = _parse(words)
-        import_module(f"cfvision.cli.{args.command}").run(args)
+        _module(args.command).run(args)
     except (UserError, OSError) as error:
         print(f"cfvision: {error}", file=sys.stderr)
         return 1
@@ -41,6 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("cfvision: interrupted. The same command carries on from here.", file=sys.stderr)
         return 130
     return 0
+
+
+def _module(command: str) -> ModuleType:
+    return import_module(f"cfvision.cli.{command.replace('-', '_')}")
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -51,7 +58,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if words[:1] == [name]:
-            import_module(f"cfvision.cli.{name}").add_arguments(command)
+            _module(name).add_arguments(command)
     args, unknown = parser.parse_known_args(words or ["--help"])
     if unknown and not hasattr(args, "overrides"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")

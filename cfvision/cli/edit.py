@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.cli.options import add_cluster_arguments, add_data_arguments, chosen_cluster, data_settings
+from cfvision.cli.options import ROLE_HELP, add_cluster_arguments, add_data_arguments, chosen_cluster, data_settings
 from cfvision.config.presets import Settings, preset_names
 from cfvision.editing.compute import PRECISIONS, Compute, Shard
 from cfvision.errors import UserError
@@ -30,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(overrides=[])
     parser.epilog = "Any data setting can follow, such as --data.subsample 2000."
 
-    add = parser.add_argument_group("what to edit (each option overrides the recipe)").add_argument
+    add = parser.add_argument_group(
+        "what to edit (each option overrides the recipe; defaults are InstructPix2Pix's)"
+    ).add_argument
     add("--recipe", metavar="NAME | FILE", help=f"{', '.join(preset_names('recipe'))} (default: sex)")
     add(
         "--prompt",
@@ -40,13 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the instruction for images whose attribute is FROM, which makes it TO; once for each value",
     )
     add("--attribute", metavar="COLUMN", help="the column that the edits change (default: the group)")
-    add("--role", choices=("cf", "g"), help="cf for the sensitive attribute (CD), g for a correlated one (RFP)")
+    add("--role", choices=("cf", "unseen", "g"), help=ROLE_HELP)
     add("--like", type=Path, metavar="DIR", help="use the images, editor and settings of this pair folder")
     add("--split", metavar="NAME", help="train, val, test or all (default recipe: all)")
     add("--per-cell", type=int, metavar="N", help="draw N images from each group × target cell of a split")
     add("--limit", type=int, metavar="N", help="draw N images at random")
     add("--seed", type=int, metavar="N", help="seeds the draw and the edits (0)")
-    add("--editor", metavar="HUB_ID | DIR", help="default: timbrooks/instruct-pix2pix")
+    add(
+        "--editor",
+        metavar="HUB_ID | DIR",
+        help="a diffusers editor, or `fit-editor`'s folder (timbrooks/instruct-pix2pix)",
+    )
     add("--revision", metavar="COMMIT", help="the editor's revision on the hub")
     add("--size", type=int, metavar="N", help="the side of the images, a multiple of 8 (256)")
     add("--steps", type=int, metavar="N", help="denoising steps (50)")
@@ -128,15 +134,19 @@ def _recipe(args: argparse.Namespace, manifest: "Manifest") -> "Recipe":
 
 
 def _like(folder: Path, options: Settings) -> Settings:
-    """Another folder's settings, but for those that say what its edits change."""
+    """Another folder's settings, but for what its edits change. With an editor of another kind, its images alone."""
     from cfvision.data.pairs.folder import FORMAT, INFO
-    from cfvision.editing.recipe import WHAT_CHANGES
+    from cfvision.editing.kinds import PIX2PIX, editor_defaults, kind_of
+    from cfvision.editing.recipe import WHAT_CHANGES, WHICH_IMAGES
     from cfvision.utils.files import read_versioned
 
     info = read_versioned(folder / INFO, FORMAT)
     if not isinstance(info.get("recipe"), dict):
         raise UserError(f"{folder / INFO} has no recipe for --like to follow.")
     settings = {name: value for name, value in info["recipe"].items() if name not in WHAT_CHANGES}
+    other = editor_defaults(options["editor"], options.get("revision")) if "editor" in options else None
+    if other or (other is not None and kind_of(settings.get("editor_class", "")) is not PIX2PIX):
+        settings = {name: value for name, value in settings.items() if name in WHICH_IMAGES}
     return settings | {"revision": None if "editor" in options else info.get("revision")}
 
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from cfvision.experiments.launch.cluster import Cluster
     from cfvision.experiments.spec import TableSpec
 
+ROLE_HELP = "cf changes the sensitive attribute (CD), unseen does so by a second editor, and g a correlated one (RFP)"
+
 
 def add_root_argument(parser: argparse._ActionsContainer) -> None:
     """Add `--root`."""

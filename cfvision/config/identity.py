@@ -9,8 +9,10 @@ from cfvision.config.settings import arguments, part_class
 
 
 def part_identity(part: Settings, where: str) -> Settings:
-    """A part's class, and its settings that differ from their defaults."""
-    return {"class_path": part["class_path"]} | arguments(part, where).model_dump(mode="json", exclude_defaults=True)
+    """A part's class, and its settings that differ from their defaults, but for those listed as `not_decisive`."""
+    exclude = set(getattr(part_class(part, where), "not_decisive", ()))
+    own = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+    return {"class_path": part["class_path"]} | own
 
 
 def raised_versions(parts: dict[str, Settings]) -> dict[str, int]:

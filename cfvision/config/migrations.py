@@ -74,6 +74,9 @@ def upgrade_settings(stored: Settings) -> Settings:
     settings: Settings = deepcopy(stored) | {"format": 2}
     for part in _parts(settings).values():
         part["class_path"] = public_name(part["class_path"])
+        if part["class_path"] == "cfvision.data.Custom" and not part.get("inject"):  # Twins changed the first group.
+            columns = part["group"].split(",") if isinstance(part["group"], str) else part["group"]
+            part.setdefault("edited_attribute", columns[0].strip())
     if isinstance(settings.get("augment"), dict):
         settings["augment"].setdefault("evaluation", "whole")
     return settings

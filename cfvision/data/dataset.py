@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from cfvision.data.inject import Injection, inject
 from cfvision.data.labels import encode_groups, encode_target
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.data.pairs.edits import Edits, attach
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files, Source
 from cfvision.data.splits import subsample
 from cfvision.errors import UserError, choose, some
@@ -32,6 +33,7 @@ class Samples:
         edits: The edits that come with the data.
         notes: What a reader of the results must know.
         where: The file, for messages.
+        face: Where the face is, if the images are aligned faces.
     """
 
     table: pd.DataFrame
@@ -40,6 +42,7 @@ class Samples:
     edits: Sequence[Edits] = ()
     notes: tuple[str, ...] = ()
     where: str = ""
+    face: Ellipse | None = None
 
 
 @dataclass(kw_only=True)
@@ -126,7 +129,12 @@ class DataSet(ABC):
                 raise UserError(f"The group needs at least one column, and cannot include the target, {target}.")
             frame["group"], group_values = encode_groups(table[columns], table["id"], samples.orders)
             schema = Schema(target, classes, columns, group_values)
-        return Manifest(self.name, frame, attributes, samples.inputs, schema, notes=samples.notes, terms=self.terms)
+        about: dict[str, Any] = {
+            "notes": samples.notes,
+            "terms": self.terms,
+            "face": None if self.inject else samples.face,
+        }
+        return Manifest(self.name, frame, attributes, samples.inputs, schema, **about)
 
 
 def locate(root: Path | None, folders: Sequence[str], holds: Callable[[Path], object], what: str, where: str) -> Path:

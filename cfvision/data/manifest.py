@@ -9,13 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cfvision.data.labels import encode
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import Rows, Source, array_hash
+from cfvision.errors import UserError, choose
 from cfvision.utils.files import stable_hash
-from cfvision.utils.vocabulary import MISSING, Vocabulary
+from cfvision.utils.vocabulary import MAX_GROUPS, MISSING, Vocabulary
 
 SPLITS = ("train", "val", "test")
-Role = Literal["cf", "g", "noop"]
-"""What an edit changes: the sensitive attribute, the correlated attribute, or nothing."""
+Role = Literal["cf", "unseen", "g", "noop"]
+"""What an edit changes: the sensitive attribute, the correlated attribute, or nothing. `unseen` is `cf` by a second
+editor, whose edits nothing trains on."""
+CHANGE_GROUP = ("cf", "unseen")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Twins:
             Otherwise the manifest's own input is that side.
         origin: How the evaluation pairs were checked, for the audit to print.
         attribute: The column that the edit changes, if known.
+        folders: What is known of the quality of each pair folder that they came from.
     """
 
     rows: Rows
@@ -38,6 +44,7 @@ class Twins:
     factual: Source | None = None
     origin: str = "not reviewed"
     attribute: str | None = None
+    folders: tuple[dict[str, Any], ...] = ()
 
     def find(self, rows: Rows) -> tuple[Rows, Rows]:
         """Which of these manifest rows have a twin, as positions among them, and where each twin is."""
@@ -116,6 +123,7 @@ class Manifest:
         extras: Further numbers per row that batches carry to terms, but never to the model.
         notes: What a reader of the results must know: drawn, injected, a subset.
         terms: The data set's terms of use.
+        face: Where the face is, in a data set of aligned faces.
     """
 
     name: str
@@ -127,6 +135,7 @@ class Manifest:
     extras: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     terms: str = ""
+    face: Ellipse | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -134,6 +143,17 @@ class Manifest:
     def rows(self, split: str) -> Rows:
         """The positions of a split's samples, in natural order."""
         return np.flatnonzero(self.frame["split"].to_numpy() == split)
+
+    def column(self, name: str) -> tuple[NDArray[np.int64], list[str]]:
+        """A label column as each row's index, and the values behind them."""
+        if [name] == self.schema.group_columns:
+            return self.label_arrays[1], self.schema.groups
+        if name == self.schema.target and self.schema.classes:
+            return self.label_arrays[0], self.schema.classes
+        codes, values = encode(self.attributes[choose(name, self.attributes, "column")], self.frame["id"])
+        if not 2 <= len(values) <= MAX_GROUPS:
+            raise UserError(f"The column {name} has {len(values):,} values; it needs 2 to {MAX_GROUPS}.")
+        return codes, values
 
     def take(self, rows: Rows) -> "Manifest":
         """The manifest of these ascending rows."""

@@ -71,6 +71,10 @@ class ImageSource(Source):
         """One image as the model sees it."""
         return np.asarray(square(self.image(row), side))
 
+    def square(self, row: int, side: int) -> Image.Image:
+        """`pixels` as an image."""
+        return Image.fromarray(self.pixels(row, side))
+
     def reader(self, side: int) -> Reader:
         return cached_reader(self.pixels, len(self), side, self.digest)
 

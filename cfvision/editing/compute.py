@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from cfvision.editing.kinds import PIX2PIX, EditorKind
 from cfvision.errors import UserError, choose
 
 if TYPE_CHECKING:
     import torch
 
 PRECISIONS = ("float16", "bfloat16", "float32")
-GPU_BATCH_SIZE = 16
 MAX_BATCH_SIZE = 1024
 
 
@@ -19,8 +19,8 @@ class Compute:
 
     Attributes:
         device: A torch device. By default the accelerator, if there is one.
-        precision: By default float16 on an accelerator and float32 on a CPU.
-        batch_size: By default 16 on an accelerator and 1 on a CPU.
+        precision: By default float32 on a CPU, and the editor's own on an accelerator.
+        batch_size: By default the editor's own.
         compile: Whether to use `torch.compile`.
     """
 
@@ -33,12 +33,12 @@ class Compute:
         if self.batch_size is not None and not 1 <= self.batch_size <= MAX_BATCH_SIZE:
             raise UserError(f"The batch size is {self.batch_size}, and must be from 1 to {MAX_BATCH_SIZE}.")
 
-    def resolved(self) -> "Compute":
+    def resolved(self, kind: EditorKind = PIX2PIX) -> "Compute":
         """These choices with every default filled in."""
         device = find_device(self.device)
         on_cpu = device.type == "cpu"
-        precision = choose(self.precision or ("float32" if on_cpu else "float16"), PRECISIONS, "precision")
-        batch_size = self.batch_size or (1 if on_cpu else GPU_BATCH_SIZE)
+        precision = choose(self.precision or ("float32" if on_cpu else kind.precision), PRECISIONS, "precision")
+        batch_size = self.batch_size or kind.batch_sizes[0 if on_cpu else 1]
         return replace(self, device=str(device), precision=precision, batch_size=batch_size)
 
 

@@ -15,11 +15,12 @@ from cfvision.errors import UserError
 
 @dataclass(frozen=True)
 class Request:
-    """One edit to make: a square RGB image, an instruction, and the seed of its noise."""
+    """One edit to make: a square RGB image, an instruction, the seed of its noise, and the attribute's new value."""
 
     image: Image.Image
     prompt: str
     seed: int
+    value: str = ""
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from PIL import Image
 
-from cfvision.data.images import square
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT
 from cfvision.data.sources import ImageSource
 from cfvision.editing.compute import Compute, Shard
-from cfvision.editing.meter import Meter, duration
+from cfvision.editing.kinds import kind_of
+from cfvision.editing.learned.folder import EditorFolder
+from cfvision.editing.meter import Meter
 from cfvision.editing.plan import changed_attribute, images_of, make_plan
-from cfvision.editing.recipe import PUBLISHED_EDITOR, Recipe
+from cfvision.editing.recipe import Recipe
 from cfvision.editing.store import PairWriter, Record
-from cfvision.editing.weights import Weights, find_weights
+from cfvision.editing.weights import PUBLISHED_EDITOR, Weights, find_weights
 from cfvision.errors import UserError
 from cfvision.utils.files import stable_hash
-from cfvision.utils.terminal import log, progress
+from cfvision.utils.terminal import duration, log, progress
 
 if TYPE_CHECKING:
     from cfvision.editing.runner import Runner
@@ -72,7 +73,8 @@ def edit_pairs(
     stored = store.stored_info()
     same_editor = (stored.get("recipe") or {}).get("editor") == recipe.editor  # Then keep to the hub's same commit.
     weights = find_weights(recipe.editor, recipe.revision or (stored.get("revision") if same_editor else None))
-    compute = replace(compute, precision=compute.precision or stored.get("precision")).resolved()
+    compute = replace(compute, precision=compute.precision or stored.get("precision"))
+    compute = compute.resolved(kind_of(recipe.editor_class))
     info = _info(manifest, recipe, plan, weights, compute)
     store.check(info)
     todo = _remaining(store, plan.iloc[shard.index :: shard.count])
@@ -80,6 +82,8 @@ def edit_pairs(
     if len(todo):
         from cfvision.editing.runner import Runner
 
+        if recipe.learned:
+            EditorFolder(weights.folder()).require_suitable(manifest, todo)
         _announce(len(todo), len(plan), recipe, compute)
         # Capped by the whole plan and not by what is left of it, so that every shard and rerun has the same shape.
         runner = Runner(weights.folder(), recipe, compute, len(plan))
@@ -90,16 +94,22 @@ def edit_pairs(
     return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(todo))
 
 
-def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weights, compute: Compute) -> dict[str, Any]:
+def describe_data(manifest: Manifest, role: str, attribute: str | None) -> dict[str, Any]:
+    """What `pairs.json` says of the data."""
     return {
         "format": FORMAT,
-        "role": recipe.role,
-        "attribute": changed_attribute(manifest, recipe),
+        "role": role,
+        "attribute": attribute,
         "data": manifest.name,
         "terms": manifest.terms,
         "notes": list(manifest.notes),
         "target": manifest.schema.target,
         "group": ",".join(manifest.schema.group_columns),
+    }
+
+
+def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weights, compute: Compute) -> dict[str, Any]:
+    return describe_data(manifest, recipe.role, changed_attribute(manifest, recipe)) | {
         "recipe": recipe.model_dump(mode="json"),
         "revision": weights.revision,
         "precision": compute.precision,
@@ -117,10 +127,8 @@ def _remaining(store: PairWriter, share: pd.DataFrame) -> pd.DataFrame:
 
 
 def _announce(todo: int, planned: int, recipe: Recipe, compute: Compute) -> None:
-    log.info(
-        f"Making {todo:,} of {planned:,} edits at {recipe.size} px and {recipe.steps} steps, "
-        f"on {compute.device} in {compute.precision}."
-    )
+    how = f"{recipe.size} px" if recipe.learned else f"{recipe.size} px and {recipe.steps} steps"
+    log.info(f"Making {todo:,} of {planned:,} edits at {how}, on {compute.device} in {compute.precision}.")
     if recipe.note:
         log.warning(recipe.note)
     if compute.device == "cpu" and recipe.editor == PUBLISHED_EDITOR:  # Said before gigabytes are downloaded.
@@ -144,13 +152,16 @@ def make_edits(runner: "Runner", images: ImageSource, todo: pd.DataFrame, store:
             loaded = _read_ahead(readers, images, part, recipe.size, 2 * runner.batch_size)
             while batch := list(islice(loaded, runner.batch_size)):
                 readable = [(record, image) for record, image in batch if isinstance(image, Image.Image)]
-                requests = [Request(image, record["prompt"], int(record["seed"])) for record, image in readable]
+                requests = [
+                    Request(image, record["prompt"], int(record["seed"]), record["value"]) for record, image in readable
+                ]
                 edits = iter(runner.edit(requests, guidance, meter.step))
                 earlier, writes, statuses = writes, [], []
                 for record, image in batch:
                     factual = image if isinstance(image, Image.Image) else None
                     outcome = next(edits) if factual else Outcome("failed", reason=f"{UNREADABLE}: {image}")
                     record |= {"status": outcome.status, "reason": outcome.reason, "precision": outcome.precision}
+                    record |= dict.fromkeys(record.keys() & recipe.unused, "")
                     writes.append(writer.submit(store.add, record, factual, outcome.image))
                     statuses.append(outcome.status)
                 meter.advance(statuses)
@@ -171,7 +182,7 @@ def _read_ahead(
 
     def read(row: int, record: Record) -> tuple[Record, Image.Image | UserError]:
         try:
-            return record, square(images.image(row), size)
+            return record, images.square(row, size)
         except UserError as error:
             return record, error
 

@@ -7,25 +7,9 @@ from collections.abc import Iterable
 
 from rich.progress import Progress
 
-from cfvision.utils.terminal import log
+from cfvision.utils.terminal import duration, say
 
 LOG_SECONDS = 300
-
-
-def duration(seconds: float) -> str:
-    """A time in its most telling unit."""
-    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{max(math.ceil(seconds), 2)} seconds"
-
-
-def say(bar: Progress, message: str) -> None:
-    """Print a line above the bar or, where no bar shows, in the log."""
-    if bar.disable:
-        log.info(message)
-    else:
-        bar.console.print(message, markup=False, highlight=False)
 
 
 class Meter:

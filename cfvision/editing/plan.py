@@ -8,7 +8,7 @@ from itertools import product
 import pandas as pd
 
 from cfvision.data.labels import label_key
-from cfvision.data.manifest import Manifest
+from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.sources import ImageSource
 from cfvision.editing.recipe import Condition, Recipe
 from cfvision.errors import UserError, choose, fold, some
@@ -30,22 +30,35 @@ def make_plan(manifest: Manifest, recipe: Recipe) -> pd.DataFrame:
         A frame indexed by manifest row, with `id`, `source`, `split`, `group`, `target`, `value`, `prompt`, `seed`
         and `image_guidance`. A seed is a hash of the id, the prompt and the recipe's seed, and of nothing else.
     """
-    images, schema = images_of(manifest), manifest.schema
-    attribute = changed_attribute(manifest, recipe)
-    frame = manifest.frame.reset_index(drop=True)
+    images, attribute = images_of(manifest), changed_attribute(manifest, recipe)
     labels = manifest.attributes.reset_index(drop=True)
-    plan = frame[["id", "split"]].assign(
-        group=[schema.groups[group] for group in frame["group"]],
-        target=[schema.classes[target] if schema.classes else str(target) for target in frame["target"]],
-    )
-    plan = plan[_selected(manifest, labels, recipe)]
-    plan = plan.join(_prompts(labels, plan.index, recipe, attribute))
+    plan = named_samples(manifest)[_selected(manifest, labels, recipe)]
+    if recipe.edits:
+        plan = plan.join(_prompts(labels, plan.index, recipe, attribute))
+    else:
+        plan = plan.assign(prompt="", value=other_values(manifest, str(attribute), plan.index, recipe.seed))
     plan = _sample(plan, manifest, recipe)
     return plan.assign(
         source=[images.name(row) for row in plan.index],
         seed=[stable_seed(*pair, recipe.seed) for pair in zip(plan["id"], plan["prompt"], strict=True)],
         image_guidance=plan["split"].map(recipe.image_guidance_for),
     )
+
+
+def named_samples(manifest: Manifest) -> pd.DataFrame:
+    """Each sample's `id` and `split`, and the names of its `group` and `target`."""
+    frame, schema = manifest.frame.reset_index(drop=True), manifest.schema
+    return frame[["id", "split"]].assign(
+        group=[schema.groups[group] for group in frame["group"]],
+        target=[schema.classes[target] if schema.classes else str(target) for target in frame["target"]],
+    )
+
+
+def other_values(manifest: Manifest, attribute: str, rows: pd.Index, seed: int) -> list[str]:
+    """For each of these rows, one of the attribute's other values, drawn from its id."""
+    codes, values = manifest.column(attribute)
+    steps = [1 + stable_seed("value", name, seed) % (len(values) - 1) for name in manifest.frame["id"].iloc[rows]]
+    return [values[code] for code in (codes[rows] + steps) % len(values)]
 
 
 def changed_attribute(manifest: Manifest, recipe: Recipe) -> str | None:
@@ -63,7 +76,7 @@ def changed_attribute(manifest: Manifest, recipe: Recipe) -> str | None:
         attribute = next((column for column in groups if fold(column) in named), groups[0])
     if attribute == manifest.schema.target:
         raise UserError(f"The edits would change {attribute}, the target, which a pair must keep. Set --target.")
-    if recipe.role == "cf" and attribute not in groups:
+    if recipe.role in CHANGE_GROUP and attribute not in groups:
         raise UserError(
             f"The edits change {attribute}, but the sensitive attribute is {some(groups)}. "
             f"Pass --group {attribute}, or --role g for an edit of a correlated attribute."

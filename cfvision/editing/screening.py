@@ -17,11 +17,10 @@ from numpy.typing import NDArray
 from cfvision.data.labels import label_key
 from cfvision.data.pairs.folder import SCREENING, PairFolder
 from cfvision.data.splits import SPELLINGS
-from cfvision.editing.meter import duration, say
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.csvio import write_table
 from cfvision.utils.files import file_hash
-from cfvision.utils.terminal import progress
+from cfvision.utils.terminal import duration, progress, say
 
 CHUNK = 64
 FORECAST_SECONDS = 30

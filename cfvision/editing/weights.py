@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from cfvision.editing.recipe import PUBLISHED_EDITOR
+from cfvision.editing.learned.folder import EditorFolder
 from cfvision.errors import UserError
 from cfvision.utils.files import file_hash, stable_hash
 
 INDEX = "model_index.json"
+PUBLISHED_EDITOR = "timbrooks/instruct-pix2pix"
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,27 @@ class Weights:
 def find_weights(name: str, revision: str | None = None) -> Weights:
     """Identify an editor. Only its small index is fetched, so that missing weights show before any slow work."""
     folder = Path(name).expanduser()
+    if (learned := EditorFolder(folder)).started:
+        return Weights(str(folder), file_hash(learned.require_finished().weights)[:40], local=True)
     if folder.is_dir():
         if not (folder / INDEX).is_file():
-            raise UserError(f"{folder} has no {INDEX}. --editor takes a folder that a diffusers pipeline was saved to.")
+            raise UserError(
+                f"{folder} has no {INDEX}. --editor takes a saved diffusers pipeline, or `fit-editor`'s folder."
+            )
         return Weights(str(folder), _folder_hash(folder), local=True)
-    if folder.exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+    return Weights(name, hub_index(name, revision).parent.name, local=False)
+
+
+def hub_index(name: str, revision: str | None) -> Path:
+    """Fetch the index of a pipeline on the hub."""
+    if Path(name).expanduser().exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise UserError(f"The editor {name} is neither a folder nor a hub id such as timbrooks/instruct-pix2pix.")
     from huggingface_hub import hf_hub_download
 
     try:
-        index = Path(hf_hub_download(name, INDEX, revision=revision))
+        return Path(hf_hub_download(name, INDEX, revision=revision))
     except Exception as error:  # The hub client also lets through the errors of its HTTP library.
         raise _unavailable(name, error) from None
-    return Weights(name, index.parent.name, local=False)
 
 
 def first_line(error: BaseException) -> str:

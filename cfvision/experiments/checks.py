@@ -12,7 +12,7 @@ from cfvision.experiments.published import read_published
 from cfvision.experiments.spec import TableSpec, Trial, row_selection
 from cfvision.training.config import RunConfig
 
-PAIRS_NEEDED = {"cd": "cf", "cd_balanced": "cf", "rfp": "g"}
+PAIRS_NEEDED = {"cd": "cf", "cd_balanced": "cf", "cd_unseen": "unseen", "cd_unseen_balanced": "unseen", "rfp": "g"}
 
 
 def check_table(spec: TableSpec) -> None:

@@ -2,8 +2,6 @@
 
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -11,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 import yaml
-from filelock import FileLock, Timeout
 
 from cfvision.audit import audit, read_predictions
 from cfvision.config.migrations import format_1_part_versions, upgrade_settings
@@ -101,22 +98,6 @@ class RunFolder:
         info = self.info()
         notes = [*info["notes"], *info["pair_notes"]]
         return audit_frame(read_predictions(self.predictions(split)), self.schema(), notes, intervals)
-
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Be the only process that writes here. The lock ends with the process, however that ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"Another process is training in {self.path}. Wait for it, or choose another --out."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def require_vacant(self) -> None:
         """Refuse a folder in which a new run would overwrite something."""

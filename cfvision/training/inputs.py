@@ -9,6 +9,7 @@ from cfvision.data.cache import cached_array
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.geometry import require_one_geometry
 from cfvision.data.sources import Reader, Source
 from cfvision.models.classifier import Classifier
 from cfvision.training.config import RunConfig
@@ -38,12 +39,14 @@ def open_readers(manifest: Manifest, side: int, frozen: Classifier | None = None
         return _features(source, side, frozen, weights) if frozen else source.reader(side)
 
     twins = {role: pair for role, pair in manifest.twins.items() if len(pair.rows)}
-    return Readers(
+    readers = Readers(
         inputs=reader(manifest.inputs),
         edited={role: reader(pair.edited) for role, pair in twins.items()},
         factual={role: reader(pair.factual) for role, pair in twins.items() if pair.factual is not None},
         features=frozen is not None,
     )
+    require_one_geometry(manifest, side)
+    return readers
 
 
 def _features(source: Source, side: int, model: Classifier, weights: str) -> Reader:

@@ -11,6 +11,7 @@ import torch
 from cfvision.config.presets import differences
 from cfvision.data.batch import Readers
 from cfvision.data.manifest import SPLITS, Manifest
+from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError, some
 from cfvision.training.config import RunConfig
 from cfvision.training.datamodule import FairDataModule
@@ -27,7 +28,7 @@ from cfvision.training.resolve import resolve, teacher_config
 from cfvision.training.teachers import teacher_widths
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.csvio import write_table
-from cfvision.utils.files import atomic, write_json
+from cfvision.utils.files import atomic, exclusively, write_json
 from cfvision.utils.terminal import log
 
 
@@ -80,7 +81,7 @@ def train(
         _add_teacher(module, manifest, teacher)
         fit(module, data, folder, start, device, precision)
         return folder
-    with folder.lock():
+    with exclusively(folder.path):
         _require_same(folder, config, fingerprint)
         if folder.finished:
             return folder
@@ -148,7 +149,7 @@ def _begin(folder: RunFolder, module: FairModule, manifest: Manifest, info: dict
     config = module.config
     about = {"task": asdict(module.model.task), "part_versions": config.part_versions(), "terms": manifest.terms}
     notes = {"notes": manifest.notes, "pair_notes": pair_notes(manifest), "reviews": review_states(config.pairs)}
-    folder.start(config.plain(), about | info | notes)
+    folder.start(config.plain(), about | info | notes | {"data": pair_quality(manifest)})
     write_table(folder.path / "samples.csv", manifest.frame[["id", "split"]])
 
 

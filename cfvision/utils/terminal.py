@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -24,6 +25,22 @@ def progress() -> Progress:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+def duration(seconds: float) -> str:
+    """A time in its most telling unit."""
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{max(math.ceil(seconds), 2)} seconds"
+
+
+def say(bar: Progress, message: str) -> None:
+    """Print a line above the bar or, where no bar shows, in the log."""
+    if bar.disable:
+        log.info(message)
+    else:
+        bar.console.print(message, markup=False, highlight=False)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", labels: int = 1) -> None:

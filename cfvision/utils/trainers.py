@@ -16,7 +16,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from cfvision.utils.files import atomic
-from cfvision.utils.terminal import log, log_to_stderr, progress
+from cfvision.utils.terminal import duration, log, log_to_stderr, progress
 
 SECONDS_BETWEEN_LINES = 20
 # Lightning's advice on matters that the command decides, and torch's on a schedule beside a solver's own steps.
@@ -81,7 +81,8 @@ class StepProgress(Callback):
             log_to_stderr()
         self.bar, self.last_line = progress(), time.monotonic()
         steps, epochs = int(trainer.num_training_batches), trainer.max_epochs or 0
-        self.task = self.bar.add_task(self.label, total=epochs * steps, completed=trainer.current_epoch * steps)
+        self.began, self.before = time.monotonic(), trainer.current_epoch * steps
+        self.task = self.bar.add_task(self.label, total=epochs * steps, completed=self.before)
         if trainer.is_global_zero:
             self.bar.start()
 
@@ -93,7 +94,9 @@ class StepProgress(Callback):
         status = f"{self.label}, epoch {trainer.current_epoch + 1}/{trainer.max_epochs}, {self.figure} {value:.3f}"
         self.bar.update(self.task, description=status)
         if trainer.is_global_zero and self.bar.disable and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            log.info(status)
+            left = self.bar.tasks[0].remaining or 0
+            pace = (time.monotonic() - self.began) / max(1, self.bar.tasks[0].completed - self.before)
+            log.info(f"{status}, about {duration(left * pace)} left" if left else status)
             self.last_line = time.monotonic()
 
     def on_train_end(self, *_: Any) -> None:

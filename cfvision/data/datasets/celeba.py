@@ -11,6 +11,7 @@ from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subs
 from cfvision.data.datasets.celeba_lists import read_attributes, read_list
 from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.authors import celeba_edits
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 
@@ -20,6 +21,7 @@ ATTRIBUTES = ("list_attr_celeba.txt", "list_attr_celeba.csv", "Anno/list_attr_ce
 PARTITION = ("list_eval_partition.txt", "list_eval_partition.csv", "Eval/list_eval_partition.txt")
 IMAGES = ("img_align_celeba/img_align_celeba", "img_align_celeba", "Img/img_align_celeba")
 WHERE = "Get the aligned images and both list files from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
+FACE = Ellipse(0.5, 0.635, 0.25, 0.31)
 
 
 @dataclass(kw_only=True)
@@ -36,7 +38,9 @@ class CelebA(DataSet):
         table.insert(1, "split", _splits(_need(folder, PARTITION), table["id"]))
         images = _need(folder, IMAGES)
         files = Files([f"{images}/{name}" for name in table["id"]])
-        return Samples(table, files, edits=celeba_edits(folder, table, files), notes=subset_note(len(table), SIZE))
+        return Samples(
+            table, files, edits=celeba_edits(folder, table, files), notes=subset_note(len(table), SIZE), face=FACE
+        )
 
 
 def _need(folder: Path, names: tuple[str, ...]) -> Path:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.manifest import Role
-from cfvision.data.pairs.edits import Edits
+from cfvision.data.pairs.edits import Edits, changeable_columns
 from cfvision.data.sources import Files
 from cfvision.data.splits import fill_splits, join_keys, people, read_splits, require_one_split
 from cfvision.errors import UserError, choose, fold, some
@@ -35,9 +35,13 @@ class Custom(DataSet):
 
     Attributes:
         identity: A column, such as a person, whose rows must stay in one split.
+        edited_attribute: The column that `edited` changes. It is needed where several could be meant.
     """
 
     identity: str | None = None
+    edited_attribute: str | None = None
+
+    not_decisive = ("edited_attribute",)  # The pairs' fingerprint shows its effect.
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         path = find_csv(root, f"the columns image, {self.target} and {', '.join(self.group_columns)}")
@@ -51,6 +55,8 @@ class Custom(DataSet):
         twins = [column for column in TWIN_COLUMNS.values() if column in table]
         for column in twins:
             table[column] = table[column].str.replace("\\", "/").mask(table[column].str.fullmatch(NO_VALUE), "")
+        if "edited" in table and (same := table["edited"].map(os.path.normpath) == images.map(os.path.normpath)).any():
+            raise UserError(f"{path}, line {same.idxmax()}: `edited` is the image itself. Leave it empty for no twin.")
         table["id"] = table["id"].where(table["id"] != "", images) if "id" in table else images
         table["split"] = self._splits(table, labels, pd.concat([images, *(table[name] for name in twins)]), path)
         edits = [self._edits(table, role, path) for role, column in TWIN_COLUMNS.items() if column in table]
@@ -90,9 +96,26 @@ class Custom(DataSet):
     def _edits(self, table: pd.DataFrame, role: Role, path: Path) -> Edits:
         paired = table[table[TWIN_COLUMNS[role]] != ""]
         files = Files([path.parent / name for name in paired[TWIN_COLUMNS[role]]])
-        attribute = next(iter(self.group_columns), None) if role == "cf" else None
-        values = list(paired["edited_group"]) if role == "cf" and "edited_group" in table else None
-        return Edits(role, attribute, list(paired["id"]), files, values)
+        if role != "cf" or paired.empty:
+            return Edits(role, None, list(paired["id"]), files)
+        values = paired["edited_group"] if "edited_group" in table else pd.Series("", paired.index)
+        return Edits(role, self._changed_column(table, values, path), list(paired["id"]), files, list(values))
+
+    def _changed_column(self, table: pd.DataFrame, values: pd.Series, path: Path) -> str | None:
+        labels = table.drop(columns=["id", "split", "edited_group", *TWIN_COLUMNS.values()], errors="ignore")
+        if self.edited_attribute:
+            return choose(self.edited_attribute, labels, "column")
+        if self.inject:
+            return None
+        first = choose(self.group_columns[0], labels, "column")
+        found = changeable_columns(labels, choose(self.target, labels, "column"), values)
+        found = [name for name in found if fold(name) != fold(self.identity or "")]
+        if found in ([], [first]) or first == "group":
+            return first
+        raise UserError(
+            f"{path} does not say which attribute its `edited` images change: they fit {some(found)}, and the group "
+            f"is {first}. Name the column, as in --data.edited_attribute {found[0]}."
+        )
 
 
 def pop_images(table: pd.DataFrame, path: Path, keep: Sequence[str] = ()) -> pd.Series:

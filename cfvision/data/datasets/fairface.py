@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files
 from cfvision.data.splits import carve
 from cfvision.errors import UserError, fold, some
@@ -52,7 +53,9 @@ class FairFace(DataSet):
         named = first_existing(folder, f"fairface-img-margin{str(self.padding).replace('.', '')}-trainval")
         files = Files([f"{named or folder}/{name}" for name in table["id"]])
         padding = f"FairFace padding {self.padding}" + ("" if named else ", as data.padding says")
-        return Samples(table, files, VOCABULARY, notes=(padding, *subset_note(len(table), SIZE)))
+        share = 1 / (1 + 2 * self.padding)  # The unpadded face's share of the side.
+        face = Ellipse(0.5, 0.5 + 0.03 * share, 0.6 * share, 0.69 * share)
+        return Samples(table, files, VOCABULARY, notes=(padding, *subset_note(len(table), SIZE)), face=face)
 
 
 def _labels(path: Path) -> pd.DataFrame:

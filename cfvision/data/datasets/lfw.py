@@ -8,6 +8,7 @@ import pandas as pd
 from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
 from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
 from cfvision.data.pairs.authors import lfw_edits
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files
 from cfvision.data.splits import fill_splits
 from cfvision.errors import UserError, some
@@ -31,6 +32,7 @@ WHERE = (
     "LFW's own host is gone; scikit-learn's fetch_lfw_people downloads the images from a mirror. Put beside them "
     "lfw_attributes.txt from Columbia's PubFig page, or the text files of github.com/sumin-yu/CKD."
 )
+FACE = Ellipse(0.5, 0.53, 0.19, 0.25)
 
 
 @dataclass(kw_only=True)
@@ -55,7 +57,7 @@ class LFW(DataSet):
             log.info(f"{unlisted:,} LFW images show people in none of the split files, and are left out.")
         table = table.dropna(subset="split")
         files = Files([f"{images}/{image_path(sample)}" for sample in table["id"]])
-        return Samples(table, files, edits=lfw_edits(folder, table, files), notes=notes)
+        return Samples(table, files, edits=lfw_edits(folder, table, files), notes=notes, face=FACE)
 
     def _splits(self, folder: Path, person: pd.Series) -> pd.Series:
         """Follow the split files that are present, and deal the remaining splits by identity."""

@@ -16,11 +16,13 @@ from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.datasets import drawing
 from cfvision.data.datasets.drawing import Look, draw
 from cfvision.data.pairs.edits import Edits
+from cfvision.data.region import Ellipse
 from cfvision.data.sources import ImageSource, Rows, array_hash
 from cfvision.utils.files import stable_hash
 
 SPLIT_CYCLE = np.array(["train"] * 6 + ["val"] + ["test"] * 3)
 NATIVE_SIDE = 256
+LOWER_FACE = Ellipse(0.5, 0.62, 0.35, 0.25)
 
 
 class Drawn(ImageSource):
@@ -94,4 +96,4 @@ class Portraits(DataSet):
             Edits("cf", "sex", ids, Drawn(looks.assign(male=~male)), origin="exact"),
             Edits("g", "hair", ids, Drawn(looks.assign(long_hair=~long_hair)), origin="exact"),
         ]
-        return Samples(table, Drawn(looks), edits=edits, notes=("drawn portraits, not photographs",))
+        return Samples(table, Drawn(looks), edits=edits, notes=("drawn portraits, not photographs",), face=LOWER_FACE)

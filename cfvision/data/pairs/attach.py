@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.data.labels import label_key
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS, celeba_edits, lfw_edits
+from cfvision.data.pairs.checks import require_fitting
 from cfvision.data.pairs.edits import Edits, attach
 from cfvision.data.pairs.folder import INFO, REVIEW, SCREENING, TABLE, PairFolder
+from cfvision.data.pairs.quality import describe_folder
 from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 from cfvision.utils.csvio import read_table
@@ -56,20 +57,16 @@ def _authors(manifest: Manifest, folder: Path) -> list[Edits]:
 
 def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
     folder = PairFolder.open(path)
-    if folder.info.get("data", manifest.name) != manifest.name:
-        raise UserError(f"{path} holds edits of {folder.info['data']}, and the data set here is {manifest.name}.")
+    require_fitting(manifest, folder)
     table = folder.usable
     split = table["id"].map(manifest.frame.set_index("id")["split"])
-    if split.isna().all():
-        raise UserError(
-            f"None of the {len(table):,} usable edits in {path} belongs to a sample of this data. "
-            "Use the data settings, such as --data.subsample, that they were made with."
-        )
     if absent := split.isna().sum():
         log.info(f"{absent:,} of the {len(table):,} edits in {path} belong to samples outside this data.")
-    _require_same_groups(manifest, folder, table[split.notna()])
     use, training, origin = split.notna(), split == "train", "not reviewed"
+    lost = set(folder.table["id"]) - set(table["id"])
     if (kept := folder.kept()) is not None:
+        _require_files(folder, table[use & ~table["id"].isin(kept)])
+        lost |= folder.rejected()
         origin = _review_note(folder, set(table["id"][use & ~training]), kept)
         use &= training | table["id"].isin(kept)
     if screened and training.any():
@@ -86,19 +83,16 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         values=list(table["value"]),
         factual=Files(factual) if table["factual"].any() else None,
         origin=origin,
+        folders=(describe_folder(manifest, folder, lost),),
     )
 
 
-def _require_same_groups(manifest: Manifest, folder: PairFolder, table: pd.DataFrame) -> None:
-    """Refuse pairs whose ids name other samples here, as those of another CSV or another draw do."""
-    if folder.info.get("group") != (name := ",".join(manifest.schema.group_columns)):
-        return
-    groups = manifest.frame.set_index("id")["group"].map(dict(enumerate(map(label_key, manifest.schema.groups))))
-    listed = table["group"].map({group: label_key(group) for group in table["group"].unique()})
-    if len(other := table["id"][(listed != "") & (listed != table["id"].map(groups))]):
+def _require_files(folder: PairFolder, table: pd.DataFrame) -> None:
+    """An edit whose file is gone would otherwise pass for one that reviewers have yet to decide."""
+    if gone := [name for name in (*table["edited"], *table["factual"]) if name and not (folder.path / name).is_file()]:
         raise UserError(
-            f"{len(other):,} pairs in {folder.path} were made for another {name} than their sample has here: "
-            f"{some(other)}. Use the data settings that they were made with, or remove them from {TABLE}."
+            f"{len(gone):,} images of the reviewed pairs in {folder.path} are missing: {some(gone)}. "
+            f"Restore them, or set their status in {TABLE} to failed."
         )
 
 
@@ -122,7 +116,7 @@ def _passed(folder: PairFolder) -> set[str]:
     if unscored := sorted(set(folder.usable["id"]) - scored):
         raise UserError(
             f"{len(unscored):,} edits in {folder.path} are missing, or have changed since they were screened: "
-            f"{some(unscored)}. Run `cfvision screen` again."
+            f"{some(unscored)}. Run `cfvision screen` again, with --limit all."
         )
     return set(scores["id"][scores["passed"].str.lower() == "true"])
 
@@ -153,7 +147,8 @@ def _join(manifest: Manifest, parts: list[Edits]) -> Edits:
         factual += map(part.factual.name, rows) if part.factual else _own_files(manifest, part.ids).values()
         values += part.values or [""] * len(rows)
     attribute, origin = next(iter(attributes), None), _joint_origin(manifest, parts)
-    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin)
+    folders = tuple(folder for part in parts for folder in part.folders)
+    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin, folders)
 
 
 def _joint_origin(manifest: Manifest, parts: list[Edits]) -> str:

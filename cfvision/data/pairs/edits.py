@@ -1,13 +1,17 @@
 """Edited images, and how they join a manifest as twins."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.manifest import Manifest, Role, Twins
+from cfvision.data.labels import label_key
+from cfvision.data.manifest import CHANGE_GROUP, Manifest, Role, Twins
 from cfvision.data.sources import Rows, Source
+from cfvision.errors import UserError, some
+from cfvision.utils.vocabulary import MAX_GROUPS, MISSING, Vocabulary
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Edits:
         values: The attribute's value after each edit. Empty text means the other one of two.
         factual: The unedited side of each pair, if it is not the sample's own input.
         origin: How the evaluation pairs were checked.
+        folders: What is known of the quality of each pair folder that they came from.
     """
 
     role: Role
@@ -31,15 +36,28 @@ class Edits:
     values: list[str] | None = None
     factual: Source | None = None
     origin: str = "not reviewed"
+    folders: tuple[dict[str, Any], ...] = ()
 
     def conflict(self, manifest: Manifest) -> str | None:
         """Why these edits cannot serve this target and group, if they cannot."""
         schema = manifest.schema
         if self.attribute == schema.target:
             return f"they change the target, {schema.target}, which a twin must keep"
-        if self.role == "cf" and self.attribute not in (None, *schema.group_columns):
+        if self.role in CHANGE_GROUP and self.attribute not in (None, *schema.group_columns):
             return f"they change {self.attribute}, but the group is {','.join(schema.group_columns)}"
         return None
+
+
+def changeable_columns(labels: pd.DataFrame, target: str, values: pd.Series) -> list[str]:
+    """The label columns that edits could have changed, given the new values that some rows state."""
+    stated = values[values != ""].map(label_key)
+    found = []
+    for name in labels.columns.drop(target):
+        own = labels[name].astype(str).map(label_key)
+        is_label = 2 <= own.nunique() <= min(MAX_GROUPS, max(2, len(own) // 2))
+        if is_label and stated.isin(own).all() and (stated != own[stated.index]).all():
+            found.append(str(name))
+    return found
 
 
 def attach(manifest: Manifest, edits: Edits) -> Manifest:
@@ -51,22 +69,29 @@ def attach(manifest: Manifest, edits: Edits) -> Manifest:
     values = [edits.values[index] if edits.values else "" for index in present]
     factual = None if edits.factual is None else edits.factual.take(present)
     shown = _shown_groups(manifest, edits, rows, values)
-    twins = Twins(rows, edits.edited.take(present), shown, factual, edits.origin, edits.attribute)
+    twins = Twins(rows, edits.edited.take(present), shown, factual, edits.origin, edits.attribute, edits.folders)
     return replace(manifest, twins=manifest.twins | {edits.role: twins})
 
 
 def _shown_groups(manifest: Manifest, edits: Edits, rows: Rows, values: list[str]) -> NDArray[np.int64]:
     """The group on each edited image: the sample's own, with the edited column changed."""
     columns, group = manifest.schema.group_columns, manifest.frame["group"].to_numpy()[rows]
-    attribute = edits.attribute or (columns[0] if edits.role == "cf" and len(columns) == 1 else None)
+    attribute = edits.attribute or (columns[0] if edits.role in CHANGE_GROUP and len(columns) == 1 else None)
     if attribute not in columns:
-        return np.full_like(group, -1) if edits.role == "cf" else group
+        return np.full_like(group, -1) if edits.role in CHANGE_GROUP else group
     at = columns.index(str(attribute))
     known = manifest.schema.group_values
     options = {combination[at] for combination in known}
+    labels = Vocabulary(sorted(options))
 
     def shown(own: int, value: str) -> int:
         others = options - {known[own][at]}
+        if value and edits.role in CHANGE_GROUP and labels.find(value) in (MISSING, labels.find(known[own][at])):
+            sample = manifest.frame["id"].iloc[rows[cases.index((own, value))]]
+            raise UserError(
+                f"The twin of {sample} is said to have the {attribute} {value!r}. The sample's own is "
+                f"{known[own][at]}, so its twin's must be {'one of ' * (len(others) > 1)}{some(sorted(others))}."
+            )
         new = value or (others.pop() if len(others) == 1 else "")
         return manifest.schema.find_group([*known[own][:at], new, *known[own][at + 1 :]])
 

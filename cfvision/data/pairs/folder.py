@@ -17,6 +17,7 @@ FORMAT, REVIEW_FORMAT = 1, 2
 BUSY_SECONDS = 30
 INFO, TABLE, REVIEW = "pairs.json", "pairs.csv", "review.sqlite"
 SCREENING, JOURNAL, ORIGINALS = "screening.csv", "journal", "originals"
+SUMMARY, SUMMARY_FORMAT = "screening.json", 1
 STATUSES = ("ok", "blocked", "failed")
 OPTIONAL_COLUMNS = ("factual", "source", "split", "group", "target", "value", "hash")
 
@@ -50,6 +51,8 @@ class PairFolder:
         table = table.assign(**{name: "" for name in OPTIONAL_COLUMNS if name not in table})
         spelt = {text: choose(text, STATUSES, f"status in {path / TABLE}:") for text in table["status"].unique()}
         table["status"] = table["status"].map(spelt)
+        for side in "edited", "factual":
+            table[side] = table[side].str.replace("\\", "/")
         if len(repeated := table["id"][table["id"].duplicated()]):
             raise UserError(f"{path / TABLE} lists these ids more than once: {some(repeated)}.")
         return cls(path, info, table)

@@ -11,7 +11,7 @@ from cfvision.data.manifest import Manifest, Role
 from cfvision.data.sources import ImageSource, Source
 from cfvision.utils.files import atomic
 
-TITLES: dict[Role, str] = {"cf": "A changed", "g": "G changed", "noop": "no change"}
+TITLES: dict[Role, str] = {"cf": "A changed", "unseen": "by a second editor", "g": "G changed", "noop": "no change"}
 
 
 def pair_sheet(manifest: Manifest, path: Path, count: int = 8) -> None:

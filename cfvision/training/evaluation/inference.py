@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from cfvision.data.augment import model_inputs
 from cfvision.data.batch import Batch, Readers, labels, share_of
 from cfvision.data.loaders import SplitBatches, ViewInputs, evaluation_batch_size
-from cfvision.data.manifest import Manifest, Role, Schema
+from cfvision.data.manifest import CHANGE_GROUP, Manifest, Role, Schema
 from cfvision.data.sources import Reader, Rows
 from cfvision.errors import UserError
 from cfvision.methods.parts import Rule, ViewLabels
@@ -182,7 +182,7 @@ def predictions_frame(
         columns = view_columns(view).astype(object).set_axis(view.at)
         if view.factual:
             columns = columns.add_prefix("reference_").rename(columns={"reference_prediction": "reference"})
-        elif view.role == "cf":
+        elif view.role in CHANGE_GROUP:
             columns["group"] = _names(view.group.numpy(), [*schema.groups, ""])
         tables.append(columns.add_prefix(f"{view.role}_"))
     return pd.concat(tables, axis=1).sort_index()

@@ -7,12 +7,21 @@ from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import REVIEW, PairFolder
 from cfvision.utils.files import stable_hash
 
-NAMES = {"cf": "counterfactual pairs", "g": "pairs with G changed", "noop": "no-change pairs"}
+NAMES = {
+    "cf": "counterfactual pairs",
+    "unseen": "pairs of the unseen editor",
+    "g": "pairs with G changed",
+    "noop": "no-change pairs",
+}
 
 
 def pair_notes(manifest: Manifest) -> list[str]:
-    """Say how each kind of pair was checked."""
-    return [f"{NAMES[role]} are {twins.origin}" for role, twins in manifest.twins.items()]
+    """Say how each kind of pair was checked, and repeat what its recipe warns of."""
+    notes = []
+    for role, twins in manifest.twins.items():
+        notes.append(f"{NAMES[role]} are {twins.origin}")
+        notes += [f"{NAMES[role]}: {folder['note']}" for folder in twins.folders if folder["note"]]
+    return list(dict.fromkeys(notes))
 
 
 def review_states(folders: Sequence[Path]) -> dict[str, str]:

@@ -1,0 +1,100 @@
+"""Whether two images show the same scene in the same place, and how to make them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from cfvision.data.manifest import Manifest
+from cfvision.data.sources import Files, ImageSource, Rows
+from cfvision.errors import UserError, some
+
+Geometry = Literal["crop", "stretch"]
+"""How a tool gave an image another shape: by cutting out its middle, or by stretching it."""
+THUMBNAIL = 48
+CHECKED_PAIRS = 256
+CLEARLY = 0.7  # One reading wins if it leaves less than this share of the other's mismatch.
+UNRELATED = 0.6
+# Zooms and shifts of the middle of an image: (side, left, top), as shares of the whole side.
+MIDDLE = 0.7, 0.15, 0.15
+MOVES = [(side, (1 - side) / 2, (1 - side) / 2) for side in (0.55, 0.63, 0.78, 0.88)]
+MOVES += [(0.7, 0.15 + x, 0.15 + y) for step in (0.05, -0.05, 0.12, -0.12) for x, y in ((step, 0), (0, step))]
+
+
+def spread(count: int, most: int = CHECKED_PAIRS) -> Rows:
+    """All positions below `count` or, if there are too many to check, evenly spaced ones."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def reshaped(original: Image.Image, size: tuple[int, int], geometry: Geometry) -> Image.Image:
+    """An original as a tool with this geometry would have seen it."""
+    if geometry == "stretch":
+        return original.resize(size, Image.Resampling.LANCZOS)
+    return ImageOps.fit(original, size, Image.Resampling.LANCZOS)
+
+
+def same_shape(first: Image.Image, second: Image.Image) -> bool:
+    """Whether their sides are in one proportion, up to rounding."""
+    return abs(first.width * second.height / (first.height * second.width) - 1) < 0.01
+
+
+def find_geometry(original: Image.Image, edit: Image.Image) -> Geometry | None:
+    """How an edit got its shape, judged by its content. None if the content does not tell."""
+    if same_shape(original, edit):
+        return "crop"
+    crop, stretch = (mismatch(reshaped(original, edit.size, way), edit) for way in ("crop", "stretch"))
+    if min(crop, stretch) >= CLEARLY * max(crop, stretch):
+        return None
+    return "crop" if crop < stretch else "stretch"
+
+
+def mismatch(first: Image.Image, second: Image.Image, move: Sequence[float] | None = None) -> float:
+    """1 − |correlation| of two images' brightness; with `move`, of that part of the first and the second's middle."""
+    one, other = _thumbnail(first, move or (1, 0, 0)), _thumbnail(second, MIDDLE if move else (1, 0, 0))
+    if not one.std() or not other.std():
+        return 0.0
+    return float(1 - abs(np.corrcoef(one, other)[0, 1]))
+
+
+def is_displaced(factual: Image.Image, edit: Image.Image) -> bool:
+    """Whether a zoom or a shift would make the two sides agree clearly better, or they have nothing in common."""
+    moved = min(mismatch(factual, edit, move) for move in MOVES)
+    return moved < CLEARLY * mismatch(factual, edit, MIDDLE) or mismatch(factual, edit) > UNRELATED
+
+
+def looks_the_same(first: Image.Image, second: Image.Image) -> bool:
+    """Whether two images' central squares are equal but for size and compression."""
+    one, other = (
+        np.asarray(ImageOps.fit(image, (12, 12), Image.Resampling.LANCZOS), float) for image in (first, second)
+    )
+    return bool(np.abs(one - other).mean() < 2.5)
+
+
+def require_one_geometry(manifest: Manifest, side: int) -> None:
+    """Refuse twins that differ from their originals in shape or sharpness, which would count as the edit's effect."""
+    for twins in manifest.twins.values():
+        originals = twins.factual or manifest.inputs.take(twins.rows)
+        if not isinstance(twins.edited, Files) or not isinstance(originals, ImageSource):
+            continue
+        faults: dict[str, list[str]] = {}
+        for at in spread(len(twins.rows)):
+            original, edit = originals.image(at), twins.edited.image(at)
+            if min(edit.size) < 0.9 * min(*original.size, side):
+                faults.setdefault("have less detail than their originals", []).append(twins.edited.name(at))
+            elif find_geometry(original, edit) == "stretch":
+                faults.setdefault("are stretched to another shape than their originals", []).append(
+                    twins.edited.name(at)
+                )
+        for fault, names in faults.items():
+            raise UserError(
+                f"Some twins {fault}, which alone would change predictions: {some(names, 3)}. "
+                "`cfvision import-pairs` makes a folder in which both sides match; pass that as --pairs."
+            )
+
+
+def _thumbnail(image: Image.Image, part: Sequence[float]) -> NDArray[np.float64]:
+    side, left, top = part
+    box = left * image.width, top * image.height, (left + side) * image.width, (top + side) * image.height
+    return np.asarray(image.convert("L").resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BILINEAR, box), float).ravel()

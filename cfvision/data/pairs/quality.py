@@ -1,0 +1,80 @@
+"""What must be said beside a CD about the pairs that it was measured on."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cfvision.data.manifest import Manifest
+from cfvision.data.pairs.folder import SUMMARY, SUMMARY_FORMAT, PairFolder
+from cfvision.utils.files import read_versioned, stable_hash
+
+KEYS = {"cf": "pairs", "unseen": "unseen_pairs"}
+
+
+def edits_hash(folder: PairFolder) -> str:
+    """A hash of a folder's list of edits, which tells whether a screening is of these."""
+    return stable_hash(folder.usable[["id", "edited", "hash"]].to_dict("list"))
+
+
+def describe_folder(manifest: Manifest, folder: PairFolder, lost: set[str]) -> dict[str, Any]:
+    """A folder's editor, its caveat, and for each group × target cell of the test split [lost, planned] edits."""
+    schema, recipe = manifest.schema, folder.info.get("recipe") or {}
+    planned = manifest.frame[(manifest.frame["split"] == "test") & manifest.frame["id"].isin(folder.table["id"])]
+    targets = planned["target"] if schema.classes else pd.Series(0, planned.index)
+    cells = {}
+    for (group, target), gone in planned["id"].isin(lost).groupby([planned["group"], targets]):
+        name = (
+            schema.groups[group]
+            if len(schema.group_columns) > 1
+            else f"{schema.group_columns[0]}={schema.groups[group]}"
+        )
+        cells[f"{name}, {schema.target}={schema.classes[target]}" if schema.classes else name] = [
+            int(gone.sum()),
+            len(gone),
+        ]
+    guessed = folder.info["role"] != "g" or folder.info.get("attribute") not in manifest.attributes
+    return {
+        "folder": str(folder.path.absolute()),
+        "hash": edits_hash(folder),
+        "editor": Path(str(recipe.get("editor", ""))).name,
+        "lost": cells,
+        "note": recipe.get("note", "") if guessed else "",
+    }
+
+
+def pair_quality(manifest: Manifest) -> dict[str, Any]:
+    """For the test pairs of the first editor, and of the unseen one: `editor`, `screening`, `lost` and `caveats`."""
+    quality = {}
+    for role, twins in manifest.twins.items():
+        if role in KEYS and (folders := [folder for folder in twins.folders if folder["lost"]]):
+            cells = pd.DataFrame([(name, *counts) for folder in folders for name, counts in folder["lost"].items()])
+            quality[KEYS[role]] = {
+                "editor": ", ".join(dict.fromkeys(folder["editor"] for folder in folders)),
+                "screening": None,
+                "lost": {name: counts.tolist() for name, counts in cells.groupby(0, sort=False).sum().iterrows()},
+                "caveats": [],
+                "folders": {folder["folder"]: folder["hash"] for folder in folders},
+            }
+    return with_screening(quality)
+
+
+def with_screening(quality: dict[str, Any]) -> dict[str, Any]:
+    """Add the latest screening of the same edits, which may have been made after a run. Otherwise keep its own."""
+    return {key: own | _screening(own.get("folders", {})) for key, own in quality.items()}
+
+
+def _screening(folders: dict[str, str]) -> dict[str, Any]:
+    """Of several folders, the least flattering figures stand for all."""
+    found = []
+    for folder, digest in folders.items():
+        path = Path(folder) / SUMMARY
+        if not path.is_file() or (summary := read_versioned(path, SUMMARY_FORMAT))["edits"] != digest:
+            return {}
+        found.append(summary)
+    if not found:
+        return {}
+    names = "changed", "target_kept"
+    return {
+        "screening": {name: min((own[name] for own in found), key=lambda rate: rate["value"] or 0) for name in names}
+    }

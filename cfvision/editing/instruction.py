@@ -1,0 +1,92 @@
+"""Larger instruction editors, each through its stock diffusers pipeline."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import diffusers
+import torch
+import transformers
+
+from cfvision.editing.editor import Editor, Guidance, Request
+from cfvision.editing.recipe import Recipe
+from cfvision.editing.weights import first_line
+from cfvision.errors import UserError
+
+
+class StockPipeline(Editor):
+    """Calls a pipeline for one image at a time, which fills a GPU at these sizes. None has a safety checker."""
+
+    pipeline_class: ClassVar[str]
+    loading: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, folder: Path, recipe: Recipe, device: torch.device, dtype: torch.dtype) -> None:
+        for library in (diffusers, transformers):  # Their bars for loading would litter a job's log.
+            library.utils.logging.disable_progress_bar()
+        if recipe.size % 16:
+            raise UserError(f"The size is {recipe.size}, and this editor needs a multiple of 16.")
+        try:
+            pipeline = getattr(diffusers, self.pipeline_class).from_pretrained(folder, dtype=dtype, **self.loading)
+        except Exception as error:  # Each component's library has its own errors for a missing or damaged file.
+            raise UserError(f"Cannot load {folder} as a {self.pipeline_class}: {first_line(error)}.") from None
+        pipeline.set_progress_bar_config(disable=True)
+        self.pipeline, self.size, self.steps = pipeline.to(device), recipe.size, recipe.steps
+
+    @abstractmethod
+    def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:
+        """What this pipeline takes besides the image, the prompt, the size and the noise."""
+
+    def edit(
+        self, requests: Sequence[Request], guidance: Guidance, on_step: Callable[[], None]
+    ) -> tuple[torch.Tensor, list[bool]]:
+        own = self.arguments(guidance, on_step) | {"height": self.size, "width": self.size, "output_type": "pt"}
+        images = [
+            self.pipeline(
+                image=request.image,
+                prompt=request.prompt,
+                generator=torch.Generator().manual_seed(request.seed),
+                num_inference_steps=self.steps,
+                **own,
+            ).images
+            for request in requests
+        ]
+        return torch.cat(images), [False] * len(requests)
+
+
+class SDXLInstructPix2Pix(StockPipeline):
+    """InstructPix2Pix on Stable Diffusion XL. Its watermark is off, since only one side of a pair would carry it."""
+
+    pipeline_class = "StableDiffusionXLInstructPix2PixPipeline"
+    loading: ClassVar[dict[str, Any]] = {"add_watermarker": False}
+
+    def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:
+        scales = {"guidance_scale": guidance.text, "image_guidance_scale": guidance.image}
+        return scales | {"callback": lambda *_: on_step()}
+
+
+class FluxKontext(StockPipeline):
+    """FLUX.1 Kontext. It is held to the recipe's size, where the pipeline would choose a megapixel."""
+
+    pipeline_class = "FluxKontextPipeline"
+
+    def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:
+        size = {"max_area": self.size**2, "_auto_resize": False}
+        return size | {"guidance_scale": guidance.text, "callback_on_step_end": _counting(on_step)}
+
+
+class QwenImageEdit(StockPipeline):
+    """Qwen-Image-Edit. Guidance takes effect only with a negative prompt, which is blank."""
+
+    pipeline_class = "QwenImageEditPipeline"
+
+    def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:
+        return {"true_cfg_scale": guidance.text, "negative_prompt": " ", "callback_on_step_end": _counting(on_step)}
+
+
+def _counting(on_step: Callable[[], None]) -> Callable[..., dict[str, Any]]:
+    def step_end(pipeline: Any, step: int, time: torch.Tensor, tensors: dict[str, Any]) -> dict[str, Any]:
+        on_step()
+        return tensors
+
+    return step_end

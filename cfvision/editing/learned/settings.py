@@ -1,0 +1,52 @@
+"""What decides a learned editor, besides its data."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from cfvision.config.settings import STRICT
+
+VERSION = 1
+"""Raise it when the same settings give another editor, so that tables fit theirs again."""
+USUAL_SIZE, USUAL_STEPS = 64, 14_000
+
+
+class EditorSettings(BaseModel):
+    """The settings of `cfvision fit-editor`.
+
+    Attributes:
+        size: The side of the images.
+        region: `face`, `whole` or a mask image. By default the face, if the data set says where it is.
+        keep: The columns to keep besides the target.
+        steps: By default one for each training image, up to 14,000, at 64 px; and in proportion at other sizes.
+        width: The channels of the networks' first level.
+        lr: The generator's learning rate. The discriminator's is twice that.
+        typical: How much more the clearest members of a group count as its examples: an image's weight is its
+            quantile to this power. At 0 all count alike, and edits are fainter.
+        keep_weight: The weight on each kept column's logits staying as they were.
+        change_weight: The weight on the L1 size of the change.
+        r1_weight: The weight on the discriminator's squared gradient at real images.
+    """
+
+    model_config = STRICT
+    size: Annotated[int, Field(ge=32, le=512, multiple_of=32)] = USUAL_SIZE
+    region: str | None = None
+    keep: list[str] = []
+    seed: NonNegativeInt = 0
+    steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=4096)] = 16
+    width: Annotated[int, Field(ge=4, le=256)] = 32
+    lr: PositiveFloat = 6e-4
+    typical: Annotated[float, Field(ge=0, le=10)] = 4.0
+    keep_weight: NonNegativeFloat = 0.1
+    change_weight: NonNegativeFloat = 0.4
+    r1_weight: NonNegativeFloat = 0.05
+
+    def steps_for(self, images: int) -> int:
+        """The length of training on this many images."""
+        return self.steps or max(1, min(images, USUAL_STEPS) * self.size // USUAL_SIZE)
+
+
+def default_size(image_size: int | None) -> int:
+    """The side for a data set whose classifiers read this size."""
+    return 32 if image_size and image_size <= 32 else USUAL_SIZE
