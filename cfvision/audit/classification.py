@@ -19,6 +19,7 @@ def accuracy_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
         "balanced_accuracy": mean_rate(data.correct, data.sizes, intervals),
         "worst_group_accuracy": smallest_rate(data.correct, data.sizes, intervals),
         "near_constant": is_near_constant(data.target, data.prediction),
+        "worse_than_chance": is_worse_than_chance(data.correct.sum(axis=0), data.sizes.sum(axis=0)),
     }
 
 
@@ -71,6 +72,15 @@ def is_near_constant(target: np.ndarray, prediction: np.ndarray) -> bool:
     commonest = np.bincount(prediction).argmax()
     others = (prediction != commonest).mean()
     return bool(others <= min(CONSTANT_SHARE, CONSTANT_RATIO * (target != commonest).mean()))
+
+
+def is_worse_than_chance(correct: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether a uniform guess has the higher accuracy, or the higher mean recall. Both arguments are per class.
+
+    Mean recall catches a model whose accuracy is high only because one class is common.
+    """
+    recall = (correct[sizes > 0] / sizes[sizes > 0]).mean()
+    return bool(min(correct.sum() / sizes.sum(), recall) < 1 / len(sizes) - 1e-12)
 
 
 def conditional_gaps(

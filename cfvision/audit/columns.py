@@ -12,7 +12,7 @@ import pandas as pd
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.csvio import read_numbers, read_table
 
-EDITS = ("cf", "g", "noop")
+EDITS = ("cf", "g", "noop", "unseen", "group_only")
 PAIR_COLUMNS = tuple(f"{edit}_{role}" for edit in EDITS for role in ("prediction", "reference"))
 REQUIRED = ("target", "group", "prediction")
 # Each column of predictions, and the prefix of the columns that say who made them.

@@ -15,6 +15,8 @@ def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
 
     `cd` changes the sensitive attribute (Jung et al. 2024, Eq. 1), `rfp` the correlated one (Eq. 7), and
     `noop_flip_rate` nothing. `cd_balanced` is the mean CD of the group × target cells that have pairs.
+    `cd_unseen` and `cd_unseen_balanced` are the same for a second editor's pairs. `cd_group_only` keeps the image, and
+    changes the group that the model is given.
 
     A share is undefined if it needs a decision that nobody made: leaving such pairs out would keep only the easy ones.
     """
@@ -22,19 +24,26 @@ def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
     flips = {edit: int(rows.sum()) for edit, rows in data.flipped.items()}
     decided = {edit: not rows.any() for edit, rows in data.undecided.items()}
     shares = {edit: rate(flips[edit], pairs[edit] * decided[edit], intervals) for edit in pairs}
-    cell_pairs = data.count(data.paired["cf"])
-    unpaired = np.argwhere((cell_pairs == 0) & (data.sizes > 0))
-    if pairs["cf"] and len(unpaired):
-        names = some(f"{data.groups[group]} × {data.classes[target]}" for group, target in unpaired)
-        data.notes.append(f"CD leaves out the cells that have no pairs (group × target): {names}.")
+    balanced = {}
+    for edit, name in ("cf", "CD"), ("unseen", "The unseen editor's CD"):
+        cell_pairs = data.count(data.paired[edit])
+        balanced[edit] = mean_rate(data.count(data.flipped[edit]), cell_pairs * decided[edit], intervals)
+        unpaired = np.argwhere((cell_pairs == 0) & (data.sizes > 0))
+        if pairs[edit] and len(unpaired):
+            names = some(f"{data.groups[group]} × {data.classes[target]}" for group, target in unpaired)
+            data.notes.append(f"{name} leaves out the cells that have no pairs (group × target): {names}.")
     return {
         "cd": shares["cf"],
-        "cd_balanced": mean_rate(data.count(data.flipped["cf"]), cell_pairs * decided["cf"], intervals),
+        "cd_balanced": balanced["cf"],
+        "cd_group_only": shares["group_only"],
+        "cd_unseen": shares["unseen"],
+        "cd_unseen_balanced": balanced["unseen"],
         "rfp": shares["g"],
         "noop_flip_rate": shares["noop"],
         "pairs": pairs["cf"],
         "g_pairs": pairs["g"],
         "noop_pairs": pairs["noop"],
+        "unseen_pairs": pairs["unseen"],
         "cd_by_direction": _by_direction(data, intervals),
     }
 

@@ -1,79 +1,62 @@
 """An audit's result on the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cfvision.errors import some
+from cfvision.audit.flags import cell_warnings
+from cfvision.audit.glossary import AMOUNTS, ARROWS, ENDS, RATES, SUMS, bound_split, direction, label, meaning, scale
+from cfvision.audit.names import cell_name
+from cfvision.audit.pair_quality import quality_notes
 from cfvision.utils.terminal import print_table
 
 Result = Mapping[str, Any]
 MOST_ROWS = 60
-SMALL_CELL = 30
-# Shown as percentages.
-RATES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "worst_group_accuracy": "Worst-group accuracy",
-    "auc": "AUC",
-    "average_precision": "Average precision",
-    "deo": "DEO",
-    "deo_mean": "DEO, mean over targets",
-    "dp": "Demographic parity gap",
-    "disparate_impact": "Disparate impact ratio",
-    "separation": "Separation",
-    "sufficiency": "Sufficiency",
-    "cd": "CD",
-    "noop_flip_rate": "CD of a no-change edit",
-    "cd_balanced": "CD, cell-balanced",
-    "rfp": "RFP",
-    "cd_same_decision": "CD if decisions ignore the edit",
-    "deferral_rate": "Deferral rate",
-    "deferral_gap": "Gap in deferral rate",
-    "deferral_flip_rate": "Edits that change who decides",
-    "kept_accuracy": "Accuracy on the cases kept",
-    "model_accuracy": "Model alone: accuracy",
-    "model_deo": "Model alone: DEO",
-    "model_cd": "Model alone: CD",
-    "decision_maker_accuracy": "Decision-maker alone: accuracy",
-    "decision_maker_deo": "Decision-maker alone: DEO",
-    "decision_maker_cd": "Decision-maker alone: CD",
-}
-# Shown in their own units.
-AMOUNTS = {
-    "wasserstein": "Wasserstein cost",
-    "score_gap": "Score gap (logits)",
-    "mse": "Mean squared error",
-    "mae": "Mean absolute error",
-    "prediction_gap": "Gap in mean prediction",
-    "worst_group_residual": "Worst group's mean residual",
-    "cf_change": "Counterfactual change",
-    "noop_change": "Change under a no-change edit",
-    "g_change": "Change with the correlated attribute",
-}
-ALWAYS_SHOWN = ("deo", "dp", "separation", "sufficiency", "cd", "prediction_gap", "cf_change")
+LEADING = (
+    *("accuracy", "worst_group_accuracy", "mse", "mae"),
+    *("cd", "cd_balanced", "cd_group_only", "noop_flip_rate", "cd_unseen", "cd_unseen_balanced"),
+    *("cf_change", "group_only_change", "noop_change", "unseen_change"),
+    *("deo", "prediction_gap", "deferral_rate"),
+)
+ALWAYS_SHOWN = ("deo", "dp", *SUMS, "cd", "prediction_gap", "cf_change")
+NO_PAIRS = "CD needs pairs: make them with `cfvision edit` and pass --pairs DIR, or add a column `cf_prediction`."
 
 
-def print_audit(result: Result) -> None:
-    """Print the metrics with their intervals, the cells, CD by direction, and any warnings."""
+def print_audit(result: Result, everything: bool = False) -> None:
+    """Print the leading metrics with their intervals, and any warnings. `everything` adds the rest, and the cells."""
     title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs"
     if result.get("positive") is not None:
         title += f", positive class {result['positive']}"
     if "deferral" in result:
         title += "; the model and the decision-maker as one system"
-    rows = [
-        [label, *figure_text(result[name], percent=name in RATES)]
-        for name, label in (RATES | AMOUNTS).items()
-        if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN)
-    ]
-    print_table(["Metric", "Value", "95% interval"], rows, title)
-    if result["regression"]:
-        _print_groups(result)
-    else:
-        _print_cells(result)
-        _print_directions(result)
-        _print_deferrals(result)
-    if lines := [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in result["notes"]]:
+    _print_metrics(result, LEADING, title)
+    if not result["regression"]:
+        worst = min((cell for cell in result["cells"] if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
+        print(f"The worst cell is {cell_name(worst)}, with {worst['n']:,} samples.")
+    for note in quality_notes(result):
+        print(sentence(note))
+    if everything:
+        print()
+        _print_metrics(result, [name for name in RATES | AMOUNTS if name not in LEADING], "Further metrics")
+        for section in [_print_groups] if result["regression"] else [_print_cells, _print_directions, _print_deferrals]:
+            section(result)
+    notes = result["notes"] if result["pairs"] else [*result["notes"], NO_PAIRS]
+    if lines := [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in notes]:
         print("", *lines, sep="\n")
+
+
+def print_achieved(achieved: Mapping[str, Mapping[str, float | None]]) -> None:
+    """Print what a run's parts reported for each split. A bound stands only under the split where it is imposed."""
+    splits = [split for split in ("train", "val", "test") if split in achieved]
+
+    def text(name: str, split: str) -> str:
+        if bound_split(name) in splits and bound_split(name) != split:
+            return ""
+        value, low, high = (achieved[split].get(name + end) for end in ("", *ENDS))
+        return amount_text(value, "n/a") + ("" if low is None else f" ({amount_text(low)} to {amount_text(high)})")
+
+    if names := [name for name in achieved.get("test", ()) if not name.endswith(ENDS)]:
+        print()
+        print_table(["bounds and achieved values", *splits], [[n, *(text(n, s) for s in splits)] for n in names])
 
 
 def warnings(result: Result) -> list[str]:
@@ -81,11 +64,27 @@ def warnings(result: Result) -> list[str]:
     found = []
     if result["near_constant"]:
         found.append("The predictions are nearly constant, so small gaps are no evidence of a fair model.")
-    if result["empty_cells"]:
-        found.append(f"Empty cells are left out of every comparison: {some(map(_name, result['empty_cells']), 10)}.")
-    if small := [f"{_name(cell)} ({cell['n']})" for cell in result["cells"] if 0 < cell["n"] < SMALL_CELL]:
-        found.append(f"Cells of under {SMALL_CELL} samples inflate the gaps, so read the intervals: {some(small)}.")
+    if result.get("worse_than_chance"):
+        found.append("The predictions are worse than chance, so small gaps are no evidence of a fair model.")
+    found += map(sentence, cell_warnings(result))
     return found + (_deferral_warnings(result["deferral"]) if "deferral" in result else [])
+
+
+def sentence(clause: str) -> str:
+    """A clause by itself."""
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def _print_metrics(result: Result, names: Sequence[str], title: str) -> None:
+    shown = [name for name in names if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN)]
+    texts = [figure_text(result[name], percent=scale(name) == 100) for name in shown]
+    legend = "↑ higher is better, ↓ lower"
+    width = max(map(len, [legend, *map(meaning, shown)]))
+    rows = [
+        [label(name) + ARROWS[direction(name)], *text, meaning(name).ljust(width)]
+        for name, text in zip(shown, texts, strict=True)
+    ]
+    print_table(["Metric", "Value", "95% interval", legend.ljust(width)], rows, title)
 
 
 def _deferral_warnings(deferral: Result) -> list[str]:
@@ -180,7 +179,3 @@ def amount_text(number: float | None, undefined: str = "?") -> str:
     if number is None:
         return undefined
     return f"{number:,.0f}" if 999.95 <= abs(number) < 1e12 else f"{number:.4g}"
-
-
-def _name(cell: Result) -> str:
-    return f"group {cell['group']}" + (f" × target {cell['target']}" if "target" in cell else "")

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-DISTANCES = (5, 14, 24, 36, 50, 68, 90, 120)  # From a point to its label, in typographic points.
+DISTANCES = (8, 15, 24, 36, 50, 68, 90, 120)  # From a point to its label, in typographic points.
 DIRECTIONS = 24
-MARKER_RADIUS = 4.5
+MARKER_RADIUS = 6
 FONT_SIZE = 8.5
 # What a position costs, beside its distance.
 OVERLAP, LINE_THROUGH_LABEL, NEAR_OTHER_POINT = 1000, 30, 15
@@ -18,7 +18,8 @@ def label_points(
 ) -> None:
     """Give each point (shape (n, 2), data units) the nearest free label position, with a line to a distant one.
 
-    Labels also avoid the line through the corners `line`. The axes' size and limits must be final.
+    Labels also avoid the line through the corners `line`. A point may have an empty label. The axes' size and
+    limits must be final.
     """
     unit = axes.figure.dpi / 72
     centres = axes.transData.transform(points) / unit
@@ -32,6 +33,8 @@ def label_points(
     distances = np.repeat(DISTANCES, DIRECTIONS)
     crowding = (np.linalg.norm(centres[:, None] - centres, axis=2) < 40).sum(axis=1)
     for index in np.argsort(-crowding, kind="stable"):
+        if not labels[index]:
+            continue
         text = axes.text(0, 0, labels[index], color=colours[index], fontsize=FONT_SIZE, ha="center", va="center")
         half = np.array(text.get_window_extent().size) / unit / 2 + 1
         anchors = centres[index] + directions * distances[:, None]

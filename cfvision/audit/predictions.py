@@ -29,7 +29,7 @@ class Predictions:
 
     Attributes:
         frame: Every column as given.
-        paired: For each of the edits `cf`, `g` and `noop`, which rows have a pair.
+        paired: For each of the `EDITS`, which rows have a pair.
         flipped: For each edit, which rows have a pair whose prediction changes.
         undecided: For each edit, which rows have a pair of which one side is deferred and has no decision.
         handovers: For a deferring system, who made each column of predictions. `prediction` is then the system's.

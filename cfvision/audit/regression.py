@@ -36,9 +36,11 @@ def regression_metrics(
         "worst_group_residual": _largest_mean(split_by(residual, group), intervals),
         **{f"{edit}_change": mean_size(change, intervals) for edit, change in changes.items()},
         "near_constant": bool(prediction.std() <= CONSTANT_SPREAD * target.std()),
+        "worse_than_chance": bool((residual**2).mean() > target.var() > 0),  # Worse than always giving the mean.
         "pairs": len(changes["cf"]),
         "g_pairs": len(changes["g"]),
         "noop_pairs": len(changes["noop"]),
+        "unseen_pairs": len(changes["unseen"]),
         "cells": cells,
         "empty_cells": [{"group": cell["group"]} for cell in cells if not cell["n"]],
     }

@@ -46,8 +46,8 @@ def audit(
         notes: Remarks to keep with the result.
         **columns: Arrays of shape (n,), matched by position, in place of or beside the frame's columns: `target`,
             `group`, `prediction`, and optionally `id`, `score`, `cf_prediction`, `g_prediction`, `noop_prediction`,
-            `cf_reference`, `g_reference`, `noop_reference` and `cf_group`; for a deferring system, `deferred`,
-            `decision` and `model_prediction`, each also with an edit's prefix.
+            `unseen_prediction`, `group_only_prediction`, each edit's reference, such as `cf_reference`, and `cf_group`;
+            for a deferring system, `deferred`, `decision` and `model_prediction`, each also with an edit's prefix.
 
     Returns:
         Each metric as `{"value", "low", "high"}`, None where undefined, beside counts, cells and notes.

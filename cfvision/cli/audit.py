@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
-from cfvision.utils.terminal import log, print_json, print_table
+from cfvision.utils.terminal import log, print_json
 
 if TYPE_CHECKING:
     from cfvision.training.folder import RunFolder
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="RUN_DIR | PREDICTIONS_FILE")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--all", action="store_true", help="also print the further metrics, and each cell")
     runs = parser.add_argument_group("for a run")
     runs.add_argument("--split", choices=["test", "val"], default="test")
     runs.add_argument("--pairs", type=Path, action="append", metavar="DIR", help="measure on these pairs; may repeat")
@@ -29,7 +30,12 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.audit.display import print_audit
 
     if not args.source.is_dir():
-        (print_json if args.json else print_audit)(_audit_file(args))
+        result = _audit_file(args)
+        if args.json:
+            print_json(result)
+        else:
+            print_audit(result, args.all)
+            _offer_all(args.all)
         return
 
     from cfvision.training.folder import RunFolder
@@ -39,22 +45,31 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print_json(result)
     else:
-        print_run(folder, result, args.split)
+        print_run(folder, result, args.split, args.all)
 
 
-def print_run(folder: "RunFolder", result: dict[str, Any], split: str = "test") -> None:
+def stored_audit(folder: "RunFolder", split: str = "test") -> dict[str, Any]:
+    """The audit of a run's saved predictions, with the quality of its pairs and what its parts reported."""
+    from cfvision.audit.pair_quality import with_pair_quality
+
+    return with_pair_quality(folder.audit(split), folder.info().get("data", {})) | {"achieved": folder.achieved()}
+
+
+def print_run(folder: "RunFolder", result: dict[str, Any], split: str = "test", everything: bool = False) -> None:
     """Print what a run's audit is about, the audit, and what the run's parts reported for each split."""
-    from cfvision.audit.display import amount_text, print_audit
+    from cfvision.audit.display import print_achieved, print_audit
+    from cfvision.audit.names import with_names
 
     schema = folder.schema()
     print(f"Split: {split}. Target: {schema.target}. Group: {', '.join(schema.group_columns)}.")
-    print_audit(result)
-    achieved = result.get("achieved", {})
-    splits = [split for split in ("train", "val", "test") if split in achieved]
-    if names := list(achieved.get("test", ())):
-        rows = [[name, *(amount_text(achieved[split].get(name), "n/a") for split in splits)] for name in names]
-        print()
-        print_table(["bounds and achieved values", *splits], rows)
+    print_audit(with_names(result, schema.target, schema.group_columns, schema.group_values), everything)
+    print_achieved(result.get("achieved", {}))
+    _offer_all(everything)
+
+
+def _offer_all(shown: bool) -> None:
+    if not shown:
+        print("\n`cfvision audit ... --all` adds the further metrics, and each cell.")
 
 
 def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
@@ -78,7 +93,7 @@ def _audit_run(folder: "RunFolder", args: argparse.Namespace) -> dict[str, Any]:
         log.info("The run's pairs have been reviewed since it finished, so it is measured again on those kept.")
         pairs = own
     if not pairs:
-        return folder.audit(args.split) | {"achieved": folder.achieved()}
+        return stored_audit(folder, args.split)
 
     from cfvision.training.evaluation.remeasure import audit_on_pairs
 

@@ -1,145 +1,248 @@
-"""A table's numbers as text, for every output format."""
+"""A table's rows as text, with their flags and notes, for every output format."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.display import AMOUNTS, RATES
-from cfvision.experiments.results import ROW, Results
+from cfvision.audit.flags import Flag, Record, data_flags, flag_notes, is_ranked, method_flags, with_marks, with_words
+from cfvision.audit.glossary import ARROWS, bound_split, bounded_figure, direction, heading, is_cd, label, scale
+from cfvision.experiments.results import ROW, SETTING, Results
 
-Record = dict[str, Any]
 PUBLISHED = "published_"
-RATE_ENDINGS = ("accuracy", "coverage", "decision_gap", "decision_gap_bound", "population_bound")
+NEEDS_PAIRS = "needs pairs, which the command cfvision edit makes"
+
+
+@dataclass(frozen=True)
+class TextCell:
+    """A figure, its deviation or interval, and whether it is the best of its column."""
+
+    value: str
+    detail: str = ""
+    best: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.value} {self.detail}".strip()
+
+
+@dataclass(frozen=True)
+class TextRow:
+    """One row, as every format shows it.
+
+    Attributes:
+        labels: Its data, backbone and method, and whatever else names it.
+        data_flags: The flags of its data and backbone.
+        flags: Those of its method.
+        cells: Its figures.
+        remark: Such as the grid point.
+    """
+
+    labels: list[str]
+    data_flags: list[Flag]
+    flags: list[Flag]
+    cells: list[TextCell]
+    remark: str
+
+    @property
+    def names(self) -> list[str]:
+        """The labels as plain text, with the data's marks and the method's flags."""
+        data, backbone, method, *rest = self.labels
+        return [with_marks(data, self.data_flags), backbone, with_words(method, self.flags), *rest]
 
 
 @dataclass(frozen=True)
 class TextTable:
-    """Cells as text. The first `labels` columns name the row, and the rest are figures, but for `remarks`."""
+    """Rows under the headings of their `labels` and `columns`, above the `notes` that qualify them."""
 
     title: str
-    header: list[str]
-    rows: list[list[str]]
-    labels: int = len(ROW)
+    labels: list[str]
+    columns: list[str]
+    rows: list[TextRow]
+    notes: list[str]
+
+    @property
+    def has_remarks(self) -> bool:
+        """Whether a last column holds remarks."""
+        return any(row.remark for row in self.rows)
+
+    @property
+    def header(self) -> list[str]:
+        """Every column's heading."""
+        return [*self.labels, *self.columns, *["remarks"] * self.has_remarks]
 
     @property
     def numeric(self) -> list[bool]:
         """Which columns align right."""
-        return [position >= self.labels and name != "remarks" for position, name in enumerate(self.header)]
+        return [False] * len(self.labels) + [True] * len(self.columns) + [False] * self.has_remarks
 
     @property
-    def starts(self) -> list[bool]:
-        """Which rows get a rule above them: the first of each data set and backbone, unless all rows would."""
-        starts = [not number or row[:2] != self.rows[number - 1][:2] for number, row in enumerate(self.rows)]
-        return [not number for number in range(len(starts))] if all(starts) else starts
+    def key(self) -> list[str]:
+        """What arrows and bold type mean, as far as the table has them."""
+        arrows = any(column.endswith(("↑", "↓")) for column in self.columns)
+        bold = any(cell.best for row in self.rows for cell in row.cells)
+        text = "↑ Higher is better; ↓ lower is better." + " Bold marks the best mean among the ranked methods." * bold
+        return [text] * arrows
+
+    def lines(self, text: Callable[[str], str] = str, cell: Callable[[TextCell], str] = str) -> list[list[str]]:
+        """Each row's columns, as a format writes text and cells."""
+        remarks = self.has_remarks
+        return [[*map(text, row.names), *map(cell, row.cells), *[text(row.remark)] * remarks] for row in self.rows]
 
 
-def scale(name: str) -> int:
-    """100 for a rate, which is shown in percent."""
-    own = name.removeprefix(PUBLISHED)
-    return 100 if own in RATES or own.endswith(RATE_ENDINGS) else 1
+def shown_columns(results: Results) -> list[str]:
+    """The table's columns, but for those that no finished run has.
+
+    A bound on validation data comes with the value achieved there, and the CD of a model that reads groups with the
+    part that is due to that input.
+    """
+    table, names = results.beside_published, []
+    for name in results.spec.columns:
+        names += [name, *[f"val.{bounded_figure(name)}"] * (bound_split(name) == "val")]
+        names += ["cd_group_only"] * (name in ("cd", "cd_balanced") and _has(table, "cd_group_only"))
+    known = [name for name in names if _has(table, name) or _has(table, PUBLISHED + name)]
+    return list(dict.fromkeys(known if table["seeds"].any() else names))
 
 
-def heading(name: str) -> str:
-    """A column's title. A published figure follows ours, which names it."""
-    if name.startswith(PUBLISHED):
-        return "Published"
-    return (RATES | AMOUNTS).get(name, name.replace("_", " ")) + " (%)" * (scale(name) == 100)
+def best_rows(rows: Sequence[Record], name: str) -> list[Record]:
+    """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two."""
+    rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
+    return sorted(rivals, key=lambda row: row[name], reverse=direction(name) == "higher") * (len(rivals) > 1)
+
+
+def number_text(value: float, name: str, sign: str = "") -> str:
+    """A figure as a table shows it."""
+    if scale(name) == 100:
+        return f"{100 * value:{sign}z.1f}"
+    return f"{value:{sign},.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
 
 
 def main_table(results: Results) -> TextTable:
-    """Means and deviations, each published figure beside ours, and remarks if there are any."""
-    table, seeds = results.beside_published, len(results.spec.seeds)
-    names = [
-        name
-        for column in results.spec.columns
-        for name in (column, PUBLISHED + column)
-        if name == column or (name in table and table[name].notna().any())
+    """Means and deviations, with the best of each column marked and each published figure beside ours."""
+    table, seeds, names = results.beside_published, len(results.spec.seeds), shown_columns(results)
+    settings = {key: rows.to_dict("records") for key, rows in table.groupby(SETTING)}
+    best = {(key, name): best_rows(rows, name)[:1] for key, rows in settings.items() for name in names}
+    cited = {name: _has(table, PUBLISHED + name) for name in names}
+
+    def cells(row: Record) -> list[TextCell]:
+        found = []
+        for name in names:
+            found.append(_result(row, name, best[(row["data"], row["backbone"]), name]))
+            found += [_mean(row, name, PUBLISHED)] * cited[name]
+        return found
+
+    title = "Test split" + f", mean ± deviation over {'up to ' * bool(table['missing'].any())}{seeds} seeds" * (
+        seeds > 1
+    )
+    columns = [own for name in names for own in (_heading(name), *["Published"] * cited[name])]
+    remarks = table[["point", "remark"]].fillna("").agg(lambda parts: "; ".join(filter(None, parts)), axis=1)
+    absent = [
+        f"{label(name)} is not shown: it {NEEDS_PAIRS if is_cd(name) else 'is undefined for these runs'}."
+        for name in results.spec.columns
+        if name not in names
     ]
-    title = "Test split" + f", mean ± deviation over {seeds} seeds" * (seeds > 1)
-    header, records = [*ROW, *map(heading, names)], table.to_dict("records")
-    rows = [[*(row[key] for key in ROW), *(_cell(row, name) for name in names)] for row in records]
-    return _with_remarks(title, header, rows, [_remark(row) for row in records])
+    return _table(results, title, table.assign(remark=remarks), columns, cells, [*results.notes, *absent])
 
 
 def differences_table(results: Results) -> TextTable:
     """Each row's paired differences from the baseline."""
-    found = results.differences
-    names = list(found["metric"].unique())
-    rows = [[*labels, *cells, str(own["seeds"].max())] for labels, own, cells in _by_metric(found, "difference", "+")]
-    title = f"Difference from {results.spec.baseline} on the same seeds" + (
+    found, baseline = results.differences, results.spec.baseline
+    title = f"Difference from {baseline} on the same seeds" + (
         ": mean and 95% interval over seeds" if found["low"].notna().any() else " (an interval needs two or more)"
     )
-    header = [*ROW, *(heading(name).replace("%", "points") for name in names), "Seeds"]
-    return _flagged(title, header, rows, results)
+    found = found.assign(remark=[flags and f"{baseline} is {flags}" for flags in found["baseline_flags"]])
+    return _by_metric(results, title, found, "difference", "seeds")
 
 
 def intervals_table(results: Results) -> TextTable:
     """One run of each row, with the sampling error of its test split."""
-    found = results.intervals
-    names = list(found["metric"].unique())
-    rows = [[*labels, *cells, str(own["seed"].iloc[0])] for labels, own, cells in _by_metric(found, "value")]
     title = "The first seed, with 95% intervals for the sampling error of the test split"
-    return _flagged(title, [*ROW, *map(heading, names), "Seed"], rows, results)
+    return _by_metric(results, title, results.intervals, "value", "seed")
 
 
 def groups_table(results: Results) -> TextTable:
-    """Accuracy and CD in each group × target cell."""
-    labels = [*ROW, "group", "target"]
+    """Accuracy and CD in each group × class cell."""
+    rates = results.groups
+    names = [name for name in ("accuracy", "cd") if _has(rates, name)]
+    return _table(
+        results,
+        "Rates by group and class on the test split",
+        rates.assign(**{"group": rates["group_name"], "class": rates["target_name"]}),
+        ["Samples", *map(_heading, names)],
+        lambda row: [TextCell(f"{row['n']:,.0f}"), *(_mean(row, name) for name in names)],
+        _further_notes(results, rates, names),
+        ["group", "class"],
+    )
+
+
+def _table(
+    results: Results,
+    title: str,
+    frame: pd.DataFrame,
+    columns: list[str],
+    cells: Callable[[Record], list[TextCell]],
+    notes: list[str],
+    labels: Sequence[str] = (),
+) -> TextTable:
+    """The one way from figures to text, so that no table lacks a flag."""
+    of_data = {key: data_flags(*rows.to_dict("records")) for key, rows in results.table.groupby(SETTING)}
+    keys = [*ROW, *labels]
     rows = [
-        [*(row[key] for key in labels), f"{row['n']:,.0f}", _figure(row, "accuracy"), _figure(row, "cd")]
-        for row in results.groups.to_dict("records")
+        TextRow(
+            labels=[row[key] for key in keys],
+            data_flags=of_data[row["data"], row["backbone"]],
+            flags=method_flags(row),
+            cells=cells(row),
+            remark=row.get("remark", ""),
+        )
+        for row in frame.to_dict("records")
     ]
-    header = [*labels, "Samples", heading("accuracy"), heading("cd")]
-    return TextTable("Rates by group and target on the test split", header, rows, len(labels))
+    return TextTable(". ".join(filter(None, [results.warning, title])), keys, columns, rows, notes)
 
 
-def _flagged(title: str, header: list[str], rows: list[list[str]], results: Results) -> TextTable:
-    constant = results.table.loc[results.table["near_constant"], ROW].to_numpy().tolist()
-    return _with_remarks(title, header, rows, ["near-constant" * (row[: len(ROW)] in constant) for row in rows])
+def _by_metric(results: Results, title: str, found: pd.DataFrame, value: str, count: str) -> TextTable:
+    """A column for each `metric` in `found`, with its `value` and any interval, and a last one for `count`."""
+    names, sign = list(found["metric"].unique()), "+" * (value == "difference")
+    figures = {(*(row[key] for key in ROW), row["metric"]): row for row in found.to_dict("records")}
+
+    def cell(row: Record | None) -> TextCell:
+        if row is None:
+            return TextCell("n/a")
+        middle, low, high = (number_text(row[key], row["metric"], sign) for key in (value, "low", "high"))
+        return TextCell(middle, "" if pd.isna(row["low"]) or pd.isna(row["high"]) else f"({low} to {high})")
+
+    def cells(row: Record) -> list[TextCell]:
+        return [*(cell(figures.get((*(row[key] for key in ROW), name))) for name in names), TextCell(str(row[count]))]
+
+    rows = found.assign(**{count: found.groupby(ROW)[count].transform("max")}).drop_duplicates(ROW)
+    columns = [_heading(name).replace("%", "points" if sign else "%") for name in names]
+    return _table(results, title, rows, [*columns, count.capitalize()], cells, _further_notes(results, rows, names))
 
 
-def _with_remarks(title: str, header: list[str], rows: list[list[str]], remarks: list[str]) -> TextTable:
-    if any(remarks):
-        return TextTable(title, [*header, "remarks"], [[*row, text] for row, text in zip(rows, remarks, strict=True)])
-    return TextTable(title, header, rows)
+def _further_notes(results: Results, rows: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    return flag_notes(rows) + results.pair_notes * any(map(is_cd, names))
 
 
-def _number(value: float, name: str, sign: str = "") -> str:
-    return f"{100 * value:{sign}z.1f}" if scale(name) == 100 else f"{value:{sign}.3g}"
+def _has(table: pd.DataFrame, name: str) -> bool:
+    return name in table and bool(table[name].notna().any())
 
 
-def _figure(row: Record, name: str) -> str:
-    if pd.isna(row.get(name)):
-        return "n/a"
-    return " ± ".join(_number(value, name) for value in (row[name], row.get(f"{name}_sd", pd.NA)) if pd.notna(value))
+def _heading(name: str) -> str:
+    return heading(name) + ARROWS[direction(name)]
 
 
-def _cell(row: Record, name: str) -> str:
-    if name.startswith(PUBLISHED):
-        return _figure(row, name)
+def _mean(row: Record, name: str, prefix: str = "") -> TextCell:
+    value, deviation = row.get(prefix + name), row.get(f"{prefix}{name}_sd")
+    if value is None or pd.isna(value):
+        return TextCell("n/a")
+    spread = "" if deviation is None or pd.isna(deviation) else f"± {number_text(deviation, name)}"
+    return TextCell(number_text(value, name), spread)
+
+
+def _result(row: Record, name: str, best: list[Record]) -> TextCell:
+    """A mean of ours. It is among the best if it looks the same as the best."""
     if not row["seeds"]:
-        return "missing" if row["unfinished"] else "none chosen"
-    if row["missing"]:
-        return f"{_figure(row, name)} ({row['seeds']} of {row['seeds'] + row['missing']} seeds)"
-    return _figure(row, name) + " (provisional)" * bool(row["unfinished"])
-
-
-def _by_metric(found: pd.DataFrame, value: str, sign: str = "") -> Iterator[tuple[Any, pd.DataFrame, list[str]]]:
-    """Each row's labels, its part of `found`, and a cell for each metric with the value and any interval."""
-
-    def text(row: Record) -> str:
-        keys = [value] if pd.isna(row["low"]) or pd.isna(row["high"]) else [value, "low", "high"]
-        middle, *ends = (_number(row[key], row["metric"], sign) for key in keys)
-        return f"{middle} ({' to '.join(ends)})" if ends else middle
-
-    names = found["metric"].unique()
-    for labels, own in found.groupby(ROW, sort=False):
-        texts = {row["metric"]: text(row) for row in own.to_dict("records")}
-        yield labels, own, [texts.get(name, "n/a") for name in names]
-
-
-def _remark(row: Record) -> str:
-    parts = "near-constant" * row["near_constant"], row["point"], row["remark"]
-    return "; ".join(part for part in parts if isinstance(part, str) and part)
+        return TextCell("missing" if row["unfinished"] else "none chosen")
+    cell = _mean(row, name)
+    seeds = f" ({row['seeds']} of {row['seeds'] + row['missing']} seeds)" * bool(row["missing"])
+    is_best = is_ranked(row) and any(_mean(own, name).value == cell.value for own in best)
+    return TextCell(cell.value, (cell.detail + seeds).strip(), is_best)

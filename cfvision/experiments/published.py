@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.audit.display import RATES
+from cfvision.audit.glossary import RATES, SUMS
 from cfvision.config.presets import shipped
 from cfvision.errors import UserError
 from cfvision.utils.csvio import read_numbers, read_table
 
 LABELS = ["data", "backbone", "method"]
-UNBOUNDED = ("separation", "sufficiency")
 
 
 def is_shipped(name: str) -> bool:
@@ -29,6 +28,6 @@ def read_published(name: str | None, folder: Path = Path()) -> pd.DataFrame | No
         raise UserError(f"{path}, line {repeated.idxmax()}: these data and method already have a row.")
     for column in published.columns.difference([*LABELS, "source"]):
         published[column] = read_numbers(published[column], path)
-        if column in RATES and column not in UNBOUNDED and (over := published[column] > 1).any():
+        if column in RATES and column not in SUMS and (over := published[column] > 1).any():
             raise UserError(f"{path}, line {over.idxmax()}: {column} is over 1. Write rates as fractions: 0.5 for 50%.")
     return published

@@ -4,11 +4,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from cfvision.audit.glossary import direction, label, meaning
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.errors import UserError, some
-from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
+from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table, shown_columns
 from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.findings import findings
 from cfvision.experiments.formats import Report
 from cfvision.experiments.formats.latex import latex_report, latex_table
 from cfvision.experiments.formats.markdown import markdown_report, markdown_table
@@ -28,7 +30,7 @@ TEXTS = {
 }
 FRAMES = {
     "table.csv": "beside_published",
-    "runs.csv": "test",
+    "runs.csv": "each_run",
     **{f"{name}.csv": name for name in ("differences", "intervals", "groups")},
 }
 
@@ -42,8 +44,9 @@ def outputs(figures: list[Settings], out: Path) -> list[Path]:
 def report(out: Path, photographs: bool = False, runs: Path | None = None) -> None:
     """Rebuild every output from the saved predictions, and print the table."""
     content = write_report(out, photographs, runs)
-    print_table(content.main.header, content.main.rows, content.main.title, content.main.labels)
-    print("", *content.notes, sep="\n")
+    table = content.main
+    print_table(table.header, table.lines(), table.title, len(table.labels))
+    print("", *table.notes, "", *(finding.headline for finding in content.findings), sep="\n")
     log.info(f"The table and its figures are in {out}; open {out / 'report.html'}.")
 
 
@@ -60,15 +63,22 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
         further = differences_table(results), intervals_table(results), groups_table(results)
         content = Report(
             title=results.spec.description or out.absolute().name,
+            warning=results.warning,
+            findings=findings(results),
             main=main_table(results),
+            glossary=_glossary(results),
             further=[table for table in further if table.rows],
             figures=_draw_figures(results, out),
-            notes=results.notes,
         )
         for name, render in TEXTS.items():
             write_text(out / name, render(content))
         write_text(out / "report.html", html_report(content, sheet))
     return content
+
+
+def _glossary(results: Results) -> dict[str, str]:
+    better = {name: f"; {direction(name)} is better" * bool(direction(name)) for name in shown_columns(results)}
+    return {label(name): f"{meaning(name)}{better[name]}." for name in better if meaning(name)}
 
 
 def _draw_figures(results: Results, out: Path) -> list[Path]:

@@ -1,15 +1,22 @@
 """The figures of a table's runs, from their saved predictions. It needs no torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from cfvision.audit.flags import FLAG_COLUMNS, Flag, audit_flags, flag_notes, flags_of, method_flags
+from cfvision.audit.glossary import ENDS, bound_split, bounded_figure
+from cfvision.audit.names import with_names
+from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.config.settings import validate
-from cfvision.errors import UserError, some
+from cfvision.errors import UserError
+from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, sentences
 from cfvision.experiments.published import read_published
 from cfvision.experiments.selection import select
 from cfvision.experiments.spec import TableSpec, describe, row_selection
@@ -17,8 +24,11 @@ from cfvision.training.folder import RunFolder
 from cfvision.utils.files import read_versioned
 
 FORMAT = 1
-ROW = ["data", "backbone", "method"]
+SETTING = ["data", "backbone"]
+ROW = [*SETTING, "method"]
 KEYS = [*ROW, "point", "seed", "run"]
+PRECISION = "training_precision"
+RUN_FLAGS = [name for name in FLAG_COLUMNS if name != "unfinished"]
 
 
 @dataclass
@@ -53,12 +63,19 @@ class Results:
     def audit(self, run: str, split: str = "test") -> dict[str, Any]:
         """A finished run's audit, without intervals."""
         if (run, split) not in self._audits:
-            self._audits[run, split] = self.folder(run).audit(split, intervals=False)
+            folder = self.folder(run)
+            result = folder.audit(split, intervals=False)
+            self._audits[run, split] = with_pair_quality(result, folder.info().get("data", {}))
         return self._audits[run, split]
 
     def folder(self, run: str) -> RunFolder:
         """A run's folder."""
         return RunFolder(self.runs / run)
+
+    @cached_property
+    def finished(self) -> list[str]:
+        """The finished runs. They are listed once, so that one which ends meanwhile is in no output."""
+        return [run for run in self.cells["run"].unique() if self.folder(run).finished]
 
     @cached_property
     def val(self) -> pd.DataFrame:
@@ -76,7 +93,7 @@ class Results:
 
         `unfinished` counts the runs that the row still waits for: its own, and the baseline's if its choice needs them.
         """
-        rows, waiting = [], self.cells[~self.cells["run"].isin(self.val["run"])].value_counts(ROW)
+        rows, waiting = [], self.cells[~self.cells["run"].isin(self.finished)].value_counts(ROW)
         for (data, backbone, method), cells in self.cells.groupby(ROW, sort=False):
             beside = self.val[(self.val["data"] == data) & (self.val["backbone"] == backbone)]
             own, baseline = (beside[beside["method"] == name] for name in (method, self.spec.baseline))
@@ -93,14 +110,18 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each data, backbone and method, with test means and deviations over seeds."""
+        """A row for each data, backbone and method, with test means and deviations over seeds, and its flags."""
         table = self.chosen.merge(summarise(self.selected, ROW), how="left", on=ROW)
         table["seeds"] = table["seeds"].fillna(0).astype(int)
-        table["near_constant"] = table["near_constant"].eq(True)
-        table.insert(table.columns.get_loc("seeds") + 1, "missing", len(self.spec.seeds) - table["seeds"])
-        table["notes"] = table["data"].map({data: "; ".join(own) for data, own in self._about.items()})
-        last = ["seeds", "missing", "unfinished", "near_constant", "point", "remark", "notes"]
-        return table[[*(name for name in table if name not in last), *last]]
+        table[RUN_FLAGS] = table[RUN_FLAGS].eq(True)
+        table["missing"] = len(self.spec.seeds) - table["seeds"]
+        last = ["seeds", "missing", *FLAG_COLUMNS, "point", "remark"]
+        return self._described(table[[*(name for name in table if name not in last), *last]])
+
+    @cached_property
+    def each_run(self) -> pd.DataFrame:
+        """`test`, with each run's own flags and the notes on its data."""
+        return self._described(self.test)
 
     @cached_property
     def beside_published(self) -> pd.DataFrame:
@@ -112,93 +133,171 @@ class Results:
 
     @cached_property
     def differences(self) -> pd.DataFrame:
-        """Each row less the baseline's, seed by seed, for each `metric` among the columns.
+        """The columns' differences from the baseline. Each is provisional if its row or the baseline is."""
+        found = self._flagged(self.differences_from(self.spec.baseline, self.spec.columns))
+        baseline = found[SETTING].merge(self.table[self.table["method"] == self.spec.baseline])
+        found["unfinished"] = np.maximum(found["unfinished"], baseline["unfinished"])
+        found["baseline_flags"] = [_words(method_flags(row)) for row in baseline.to_dict("records")]
+        return self._described(found)
+
+    def differences_from(self, method: str, names: Sequence[str]) -> pd.DataFrame:
+        """Each other row less this method's, seed by seed, for each `metric` among the names.
 
         `difference` is the mean over the `seeds` that both have, and `low` to `high` Student's 95% interval.
         """
-        runs, shared = self.selected, ["data", "backbone", "seed"]
-        names = [name for name in self.spec.columns if name in runs]
-        long = runs[[*ROW, "seed", *names]].melt([*ROW, "seed"], var_name="metric").dropna()
-        is_baseline = long["method"] == self.spec.baseline
-        baseline = long[is_baseline].drop(columns="method")
-        pairs = long[~is_baseline].merge(baseline, on=[*shared, "metric"], suffixes=("", "_baseline"))
-        pairs["difference"] = (pairs["value"] - pairs["value_baseline"]).astype(float)
+        runs = self.selected
+        long = runs[[*ROW, "seed", *(name for name in names if name in runs)]].melt([*ROW, "seed"], var_name="metric")
+        long = long.dropna()
+        own, others = long[long["method"] == method].drop(columns="method"), long[long["method"] != method]
+        pairs = others.merge(own, on=[*SETTING, "seed", "metric"], suffixes=("", "_theirs"))
+        pairs["difference"] = (pairs["value"] - pairs["value_theirs"]).astype(float)
         found = pairs.groupby([*ROW, "metric"], sort=False)["difference"].agg(["mean", "sem", "size"])
         mean, margin = found["mean"], found["sem"] * stdtrit(found["size"] - 1, 0.975)
         columns = {"difference": mean, "low": mean - margin, "high": mean + margin, "seeds": found["size"]}
         return pd.DataFrame(columns).reset_index()
 
     @cached_property
-    def intervals(self) -> pd.DataFrame:
-        """The audit's `value`, `low` and `high` for each `metric` among the columns, on each row's first `seed`."""
+    def all_intervals(self) -> pd.DataFrame:
+        """The `value`, `low` and `high` of every `metric` that has an interval, on each row's first `seed`."""
         rows = []
         for *labels, run in self.selected.drop_duplicates(ROW)[[*ROW, "seed", "run"]].itertuples(index=False):
-            result = self.folder(run).audit()
-            found = {name: result[name] for name in self.spec.columns if name in result}
+            found = _metrics(self.folder(run).audit())
             rows += [[*labels, name, own["value"], own["low"], own["high"]] for name, own in found.items()]
-        return pd.DataFrame(rows, columns=[*ROW, "seed", "metric", "value", "low", "high"]).dropna(subset="value")
+            parts = self.folder(run).achieved()["test"]
+            bounded = [name for name in parts if name + ENDS[0] in parts]
+            rows += [[*labels, name, *(parts[name + end] for end in ("", *ENDS))] for name in bounded]
+        table = pd.DataFrame(rows, columns=[*ROW, "seed", "metric", "value", "low", "high"])
+        return table.astype(dict.fromkeys(["value", "low", "high"], float)).dropna(subset="value")
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """The rows of `all_intervals` for the table's columns."""
+        order = self.table[ROW].merge(pd.DataFrame({"metric": self.spec.columns}), "cross")
+        return self._described(self._flagged(order.merge(self.all_intervals)[self.all_intervals.columns]))
+
+    def with_intervals(self, names: Sequence[str]) -> pd.DataFrame:
+        """`beside_published`, with the first seed's `<name>_low` and `<name>_high`, for error bars."""
+        table, found = self.beside_published, self.all_intervals
+        for name in dict.fromkeys(names):
+            ends = found.loc[found["metric"] == name, [*ROW, "low", "high"]]
+            table = table.merge(ends.rename(columns={"low": f"{name}_low", "high": f"{name}_high"}), "left", ROW)
+        return table
 
     @cached_property
     def groups(self) -> pd.DataFrame:
-        """For each row, `group` and `target`: the test samples `n`, `accuracy` and `cd`, as means over seeds."""
-        by = [*ROW, "group", "target"]
-        cells = [
-            [*labels, cell["group"], cell["target"], cell["n"], cell["accuracy"]["value"], cell["cd"]["value"], False]
-            for *labels, run in self.selected[[*ROW, "run"]].itertuples(index=False)
-            for cell in self.audit(run)["cells"]
-            if "target" in cell
-        ]
-        rates = summarise(pd.DataFrame(cells, columns=[*by, "n", "accuracy", "cd", "near_constant"]), by)
-        return rates.drop(columns=["n_sd", "near_constant"])
+        """For each row, `group` and `target`: the test samples `n`, `accuracy` and `cd`, as means over seeds.
+
+        `group_name` and `target_name` put the column's name before a code such as 0.
+        """
+        by, cells = [*ROW, "group", "target", "group_name", "target_name"], []
+        for *labels, run in self.selected[[*ROW, "run"]].itertuples(index=False):
+            for cell, named in zip(self.audit(run)["cells"], self._named(run)["cells"], strict=True):
+                if "target" in cell:
+                    names = cell["group"], cell["target"], named["group"], named["target"]
+                    cells.append([*labels, *names, cell["n"], cell["accuracy"]["value"], cell["cd"]["value"]])
+        rates = summarise(pd.DataFrame(cells, columns=[*by, "n", "accuracy", "cd"]), by).drop(columns="n_sd")
+        return self._described(self._flagged(rates[[*rates.columns.drop(by[-2:]), *by[-2:]]]))
+
+    @property
+    def progress(self) -> str:
+        """How many of the runs have finished, unless all have."""
+        planned = self.cells["run"].nunique()
+        return f"{len(self.finished):,} of {planned:,} runs finished" * (len(self.finished) < planned)
+
+    @property
+    def warning(self) -> str:
+        """What heads every table and figure while runs are unfinished."""
+        return self.progress and f"Provisional: {self.progress}"
 
     @cached_property
+    def pair_clauses(self) -> Clauses:
+        """For each data label, how good the edits behind its CD are."""
+        runs = self.test.groupby("data", sort=False)["run"]
+        return {data: pair_clauses([self.audit(run) for run in own]) for data, own in runs}
+
+    @property
+    def pair_notes(self) -> list[str]:
+        """What stands beside every CD."""
+        return sentences(self.pair_clauses)
+
+    @property
     def data_notes(self) -> list[str]:
-        """What a reader must know about each data set."""
-        about = self._about
-        if len(about) > 1:
-            shared = [note for note in next(iter(about.values())) if all(note in own for own in about.values())]
-            about = {"All data": shared} | {name: [n for n in own if n not in shared] for name, own in about.items()}
-        return [f"{name}: {'; '.join(own)}." for name, own in about.items() if own]
+        """What a reader must know about each data set and its pairs."""
+        return [*sentences(self._data_clauses), *self.pair_notes]
 
     @cached_property
     def notes(self) -> list[str]:
-        """The notes on the data, the sources of published figures, and the table's own notes."""
-        notes = [*self.data_notes]
+        """The flags' meanings, the notes on the data, the sources of published figures, and the table's own notes."""
+        notes = [*flag_notes(self.table), *self.data_notes]
         if self.published is not None:
             sources = self.beside_published["published_source"].dropna().unique()
             notes += [f"Published: {source.rstrip('.')}." for source in sources]
         return [*notes, *self.spec.notes]
 
     @cached_property
-    def _about(self) -> dict[str, list[str]]:
-        """For each data label: whether it is drawn, injected or a subset, how its pairs came about, and empty cells."""
-        about = {}
-        for data, cells in self.selected.groupby("data", sort=False):
-            audits = [self.audit(run) for run in cells["run"]]
-            about[data] = list(dict.fromkeys(note for result in audits for note in result["notes"]))
-            empty = dict.fromkeys(" × ".join(cell.values()) for result in audits for cell in result["empty_cells"])
-            if empty:
-                about[data].append(f"test cells without a sample are left out of every gap: {some(empty, 10)}")
-        return about
+    def _data_clauses(self) -> Clauses:
+        parts = self.test.groupby("data", sort=False)
+        return {data: data_clauses([self._named(run) for run in runs["run"]], runs) for data, runs in parts}
+
+    def _flagged(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Figures with the flags of their rows in the table."""
+        return frame.merge(self.table[[*ROW, *FLAG_COLUMNS]], on=ROW)
+
+    def _described(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Figures with their `flags` in words, and the `notes` on their data."""
+        notes = {
+            data: "; ".join(
+                filter(None, [*self._data_clauses.get(data, ()), *self.pair_clauses.get(data, ()), self.progress])
+            )
+            for data in frame["data"].unique()
+        }
+        flags = [_words(flags_of(row)) for row in frame.to_dict("records")]
+        return frame.assign(flags=flags, notes=frame["data"].map(notes))
+
+    def _named(self, run: str) -> dict[str, Any]:
+        """A run's test cells and notes, with its groups and classes named."""
+        schema, result = self.folder(run).schema(), self.audit(run)
+        part = {key: result[key] for key in ("groups", "classes", "cells", "notes") if key in result}
+        return with_names(part, schema.target, schema.group_columns, schema.group_values)
 
     def _measure(self, split: str) -> pd.DataFrame:
-        finished = [run for run in self.cells["run"].unique() if self.folder(run).finished]
-        figures = [{"run": run, **self._figures(run, split)} for run in finished]
-        measured = pd.DataFrame(figures or {"run": [], "near_constant": []}).astype({"run": self.cells["run"].dtype})
-        return self.cells.merge(measured, on="run")
+        figures = [{"run": run, **self._figures(run, split)} for run in self.finished]
+        measured = pd.DataFrame(figures or {name: [] for name in ("run", PRECISION, *RUN_FLAGS)})
+        runs = self.cells.merge(measured.astype({"run": self.cells["run"].dtype}), on="run")
+        return runs.assign(mixed_precision=runs.groupby(SETTING)[PRECISION].transform("nunique") > 1)
 
     def _figures(self, run: str, split: str) -> dict[str, Any]:
         result, achieved = self.audit(run, split), self.folder(run).achieved()
-        metrics = {key: entry["value"] for key, entry in result.items() if isinstance(entry, dict) and "value" in entry}
-        training = {f"train.{name}": value for name, value in achieved.get("train", {}).items()}
-        return metrics | achieved[split] | training | {"near_constant": bool(result.get("near_constant"))}
+        metrics = {name: own["value"] for name, own in _metrics(result).items()}
+        parts = achieved[split] | {f"train.{name}": value for name, value in achieved.get("train", {}).items()}
+        bounded = [bounded_figure(name) for name in achieved["val"] if bound_split(name) == "val"]
+        parts |= {f"val.{name}": achieved["val"].get(name) for name in bounded}
+        parts = {name: value for name, value in parts.items() if not _is_end(name, parts)}
+        return metrics | parts | audit_flags(result) | {PRECISION: self.folder(run).info().get("precision")}
 
 
 def summarise(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """Means and sample deviations (`<name>_sd`) over seeds. A figure that any seed lacks is left undefined."""
-    names = [name for name in runs if name not in (*KEYS, *by, "near_constant")]
+    """Means and sample deviations (`<name>_sd`) over seeds, and the flags of any seed.
+
+    A figure that any seed lacks is left undefined.
+    """
+    names = [name for name in runs if name not in (*KEYS, *by, *RUN_FLAGS, PRECISION)]
     groups = runs.astype(dict.fromkeys(names, float)).groupby(by, sort=False)
     whole = groups[names].count().eq(groups.size(), axis=0)
     means, deviations = groups[names].mean().where(whole), groups[names].std().where(whole).add_suffix("_sd")
     columns = pd.concat([means, deviations], axis=1)[[name + end for name in names for end in ("", "_sd")]]
-    return columns.assign(seeds=groups.size(), near_constant=groups["near_constant"].any()).reset_index()
+    flags = {name: groups[name].any() for name in RUN_FLAGS if name in runs}
+    return columns.assign(seeds=groups.size(), **flags).reset_index()
+
+
+def _metrics(result: dict[str, Any]) -> dict[str, Any]:
+    return {name: entry for name, entry in result.items() if isinstance(entry, dict) and "value" in entry}
+
+
+def _is_end(name: str, figures: dict[str, Any]) -> bool:
+    """Whether this is an end of another figure's interval. A mean of those over seeds would be no interval."""
+    return name.endswith(ENDS) and name.rpartition("_")[0] in figures
+
+
+def _words(flags: list[Flag]) -> str:
+    return ", ".join(flag.label for flag in flags)

@@ -2,16 +2,17 @@
 
 import pandas as pd
 
-from cfvision.audit.plots import HIGHER_IS_BETTER
+from cfvision.audit.flags import UNRANKED
+from cfvision.audit.glossary import HIGHER_IS_BETTER
 from cfvision.experiments.spec import Selection
 
 
 def select(cells: pd.DataFrame, runs: pd.DataFrame, baseline: pd.DataFrame, rule: Selection) -> tuple[str | None, str]:
     """The chosen point, if any can be chosen, and a remark if the rule could not be followed in full.
 
-    A point is never chosen from a grid if on any seed it is unfinished, is near-constant or lacks a figure that the
-    rule needs. If no point meets the rule's conditions, the one that comes nearest is chosen: the most accurate, or the
-    one least over the bounds.
+    A point is never chosen from a grid if on any seed it is unfinished, near-constant or worse than chance, or lacks a
+    figure that the rule needs. If no point meets the rule's conditions, the one that comes nearest is chosen: the most
+    accurate, or the one least over the bounds.
 
     Args:
         cells: The row's planned runs.
@@ -26,9 +27,9 @@ def select(cells: pd.DataFrame, runs: pd.DataFrame, baseline: pd.DataFrame, rule
     whole = groups.size() == seeds
     remarks = [] if whole.sum() == len(points) else [f"{whole.sum()} of {len(points)} grid points finished"]
     needed = [rule.metric, *rule.at_most, *[rule.floor] * bool(rule.accuracy)]
-    means = _means(runs, needed)[whole & ~groups["near_constant"].any()]
+    means = _means(runs, needed)[whole & ~groups[UNRANKED].any().any(axis=1)]
     if means.empty:
-        return None, "; ".join(remarks) or "every grid point is near-constant"
+        return None, "; ".join(remarks) or "every grid point is near-constant or worse than chance"
     for name, count in means.isna().sum().items():
         if count:
             remarks.append(f"{name} is undefined on validation data at {count} of {len(points)} grid points")

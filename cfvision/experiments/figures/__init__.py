@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from cfvision.audit.plots import tradeoff_figure
-from cfvision.experiments.figures.canvas import save
+from cfvision.experiments.figures.canvas import save, styles
 from cfvision.experiments.results import Results
 
 
@@ -22,7 +22,7 @@ class TableFigure(ABC):
 
 
 class Tradeoff(TableFigure):
-    """One metric against another for each method, with the Pareto front."""
+    """One metric against another for each method, with the Pareto front and each method's accuracy."""
 
     def __init__(self, x: str = "cd", y: str = "deo") -> None:
         self.x, self.y = x, y
@@ -32,8 +32,8 @@ class Tradeoff(TableFigure):
         return f"{self.x}-vs-{self.y}"
 
     def draw(self, results: Results, path: Path) -> None:
-        table = results.table
+        table = results.with_intervals([self.x, self.y, "accuracy"])
         if self.x in table and self.y in table and len(shown := table.dropna(subset=[self.x, self.y])):
             # A panel's other rows go too, so that it names the methods that its front has not met.
             rows = table.merge(shown[["data", "backbone"]].drop_duplicates())
-            save(tradeoff_figure(rows, self.x, self.y), results, path)
+            save(tradeoff_figure(rows, self.x, self.y, styles(results)), results, path)

@@ -1,22 +1,20 @@
-"""What the figures share: panels, colours, and saving."""
+"""What a table's figures share: panels, the methods' looks and names, and saving."""
 
 import math
-import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
-from cfvision.audit.plots import STYLE
+from cfvision.audit.flags import flag_notes, marked, setting_title
+from cfvision.audit.style import GREY, STYLE, Style, method_styles, save_captioned
 from cfvision.experiments.results import Results
-from cfvision.utils.files import atomic
-
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's.
-MARKERS = "os^DvPX<"
-CAPTION_POINTS, CAPTION_LETTERS_PER_INCH = 7, 18
 
 
 @contextmanager
@@ -27,24 +25,40 @@ def panels(
     across = min(count, across)
     down = math.ceil(count / across)
     with rc_context(STYLE):
-        figure = Figure(figsize=(across * width, down * height + 0.3), layout="constrained")
-        all_axes = [figure.add_subplot(down, across, number + 1) for number in range(count)]
-        for axes in all_axes:
-            axes.grid(color="#eeeeee")
-            axes.set_axisbelow(True)
-            axes.spines[["top", "right"]].set_visible(False)
-        yield figure, all_axes
+        figure = Figure(figsize=(across * width, down * height), layout="constrained")
+        yield figure, [figure.add_subplot(down, across, number + 1) for number in range(count)]
         save(figure, results, path)
 
 
 def save(figure: Figure, results: Results, path: Path) -> None:
-    """Write a figure above the notes on its data, since its file travels without the report."""
-    letters = round(CAPTION_LETTERS_PER_INCH * figure.get_figwidth())
-    caption = "\n".join(textwrap.fill(note, letters) for note in results.data_notes)
-    with rc_context(STYLE), atomic(path) as partial:
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")
-        for legend in figure.legends:  # Or it would follow the page's edge down into the caption.
-            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        figure.text(0.01, 0, caption, va="top", fontsize=CAPTION_POINTS, color="#444444")
-        figure.savefig(partial, dpi=150, bbox_inches="tight")
+    """Write a figure with the table's flags and the notes on its data, since its file travels without the report."""
+    save_captioned(figure, [*flag_notes(results.table), *results.data_notes], path, results.warning)
+
+
+def styles(results: Results) -> dict[str, Style]:
+    """Each method's colour and marker, which are the same in every figure of a table."""
+    return method_styles([*results.spec.methods, *results.cells["method"]])
+
+
+def method_keys(results: Results, methods: Iterable[str]) -> list[Line2D]:
+    """The legend's entries for these methods, with the marks of their flags."""
+    looks, shown = styles(results), set(methods)
+    rows = {str(method): own.to_dict("records") for method, own in results.table.groupby("method", sort=False)}
+    return [Line2D([], [], label=marked(*own), **looks[method]) for method, own in rows.items() if method in shown]
+
+
+def draw_band(axes: Axes, curves: pd.DataFrame, look: Style) -> None:
+    """The mean of a curve for each seed, in a band from the least to the most. The index is the horizontal axis."""
+    axes.plot(curves.mean(axis=1), markersize=4, markevery=max(1, len(curves) // 10), **look)
+    axes.fill_between(curves.index, curves.min(axis=1), curves.max(axis=1), color=look["color"], alpha=0.15, lw=0)
+
+
+def band_key(results: Results) -> Patch | None:
+    """The legend's entry for such bands, if there are any."""
+    return Patch(color=GREY, alpha=0.2, label="range over seeds") if results.table["seeds"].max() > 1 else None
+
+
+def panel_title(results: Results, data: str, backbone: str) -> str:
+    """A data set and backbone, with the marks of their flags."""
+    table = results.table
+    return setting_title(table[(table["data"] == data) & (table["backbone"] == backbone)].to_dict("records"))

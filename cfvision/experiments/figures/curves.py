@@ -5,13 +5,16 @@ from typing import Literal
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
+from cfvision.audit.glossary import SPLITS
+from cfvision.audit.style import GREY, Style, add_legend
 from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import COLOURS, MARKERS, panels
+from cfvision.experiments.figures.canvas import band_key, draw_band, method_keys, panel_title, panels, styles
 from cfvision.experiments.results import Results
 from cfvision.utils.csvio import read_numbers, read_table
 
-SPLITS = {"train": "training", "val": "validation"}
+BOUND: Style = {"color": GREY, "linestyle": "--", "linewidth": 1, "label": "bound, imposed in training"}
 ACROSS = {"seconds": "Seconds, with evaluation", "epoch": "Epoch"}
 
 
@@ -41,32 +44,29 @@ class Curves(TableFigure):
             for split, name in SPLITS.items()
             if f"{split}/{figure}" in history
         }
-        methods, settings = list(history["method"].unique()), history.groupby(["data", "backbone"], sort=False)
+        looks, settings = styles(results), history.groupby(["data", "backbone"], sort=False)
         with panels(results, path, len(titles) * len(settings), 3.4, 3.1, across=len(titles)) as (figure, all_axes):
             places = iter(all_axes)
             for (data, backbone), runs in settings:
                 for number, (column, title) in enumerate(titles.items()):
                     axes = next(places)
-                    self._panel(axes, runs, column, methods)
+                    self._panel(axes, runs, column, looks)
                     axes.set(xlabel=ACROSS[self.across], ylabel=title)
-                    axes.set_title("" if number else f"{data} · {backbone}", loc="left")
-            legend = {line.get_label(): line for axes in all_axes for line in axes.lines}
-            figure.legend(handles=legend.values(), loc="outside lower center", ncols=8, frameon=False)
+                    axes.set_title("" if number else panel_title(results, data, backbone))
+            bound = [Line2D([], [], **BOUND)] * (f"train/{self.constraint}.bound" in history)
+            add_legend(figure, [*method_keys(results, history["method"]), *bound, band_key(results)])
 
-    def _panel(self, axes: Axes, runs: pd.DataFrame, column: str, methods: list[str]) -> None:
+    def _panel(self, axes: Axes, runs: pd.DataFrame, column: str, looks: dict[str, Style]) -> None:
         for method, own in runs.groupby("method", sort=False):
-            epochs, number = own.groupby("epoch"), methods.index(str(method))
-            across, values, colour = epochs[self.across].mean(), epochs[column], COLOURS[number % len(COLOURS)]
-            marker, every = MARKERS[number % len(MARKERS)], max(1, len(across) // 10)
-            axes.plot(across, values.mean(), color=colour, label=method, marker=marker, ms=4, markevery=every)
-            axes.fill_between(across, values.min(), values.max(), color=colour, alpha=0.15, linewidth=0)
-        if column.endswith(".surrogate"):
+            curves = own.pivot(index="epoch", columns="seed", values=column)
+            draw_band(axes, curves.set_axis(own.groupby("epoch")[self.across].mean()), looks[str(method)])
+        if column.startswith("train/") and column.endswith(".surrogate"):
             for bound in runs[column.removesuffix("surrogate") + "bound"].dropna().unique():
-                axes.axhline(bound, color="#444444", linestyle="--", linewidth=1, label="bound")
-            axes.set_ylim(bottom=0)
+                axes.axhline(bound, **BOUND)
+        axes.set_ylim(bottom=0 if column.endswith(".surrogate") else None)
 
 
 def _history(results: Results, run: dict) -> pd.DataFrame:
     path = results.folder(run["run"]).path / "history.csv"
     history = read_table(path, ["epoch", "seconds"]).apply(read_numbers, args=(path,))
-    return history.assign(**{label: run[label] for label in ("data", "backbone", "method")})
+    return history.assign(**{label: run[label] for label in ("data", "backbone", "method", "seed")})

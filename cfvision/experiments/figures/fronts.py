@@ -6,10 +6,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from cfvision.audit.flags import is_ranked
+from cfvision.audit.glossary import scale
 from cfvision.audit.plots import pareto_front
-from cfvision.experiments.cells import heading, scale
+from cfvision.audit.style import Style, add_legend, bar_key, finish_axis, hollow_key, point_style, spans, table_column
 from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import COLOURS, MARKERS, panels
+from cfvision.experiments.figures.canvas import method_keys, panel_title, panels, styles
 from cfvision.experiments.results import ROW, Results, summarise
 
 
@@ -50,26 +52,29 @@ class DeferralFronts(TableFigure):
         titles = (
             results.cells[["data", "backbone"]].drop_duplicates().merge(points[["data", "backbone"]].drop_duplicates())
         )
-        styles: dict[str, dict] = {
-            method: {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
-            for number, method in enumerate(results.spec.methods)
-        }
-        with panels(results, path, len(titles), 4.2, 3.8) as (figure, all_axes):
+        looks = styles(results)
+        with panels(results, path, len(titles), 4.4, 3.6) as (figure, all_axes):
             for axes, (data, backbone) in zip(all_axes, titles.to_numpy(), strict=True):
-                axes.set_title(data if titles["data"].is_unique else f"{data} · {backbone}", loc="left")
-                self._panel(axes, points[(points["data"] == data) & (points["backbone"] == backbone)], styles)
-            handles = [Line2D([], [], label=method, **style) for method, style in styles.items()]
-            handles.append(Line2D([], [], color="black", linestyle=":", label="decision-maker alone"))
-            handles.append(Line2D([], [], color="#bbbbbb", linestyle="", marker=".", label="off the validation front"))
-            figure.legend(handles=handles, loc="outside lower center", ncols=2 * len(titles) + 1, frameon=False)
+                axes.set_title(panel_title(results, data, backbone))
+                self._panel(axes, points[(points["data"] == data) & (points["backbone"] == backbone)], looks)
+            keys = method_keys(results, points["method"])
+            if any(table_column(points, f"decision_maker_{name}").notna().any() for name in (self.x, self.y)):
+                keys.append(Line2D([], [], color="black", linestyle=":", label="decision-maker alone"))
+            keys.append(Line2D([], [], color="#bbbbbb", linestyle="", marker=".", label="off the validation front"))
+            add_legend(figure, [*keys, bar_key(points, (self.x, self.y)), hollow_key(points)])
 
-    def _panel(self, axes: Axes, points: pd.DataFrame, styles: dict[str, dict]) -> None:
+    def _panel(self, axes: Axes, points: pd.DataFrame, looks: dict[str, Style]) -> None:
         for method, rows in points.groupby("method"):
-            x, y, front = scale(self.x) * rows[self.x], scale(self.y) * rows[self.y], rows["front"]
-            axes.plot(x[~front], y[~front], linestyle="", markersize=3, alpha=0.3, **styles[str(method)])
-            axes.plot(x[front], y[front], markersize=5, zorder=3 + (len(rows) == 1), **styles[str(method)])
-        for name, line in (self.x, axes.axvline), (self.y, axes.axhline):
-            alone = points.get(f"decision_maker_{name}", pd.Series(dtype=float)).mean()
-            if pd.notna(alone):
+            (x, *wide), (y, *tall) = (spans(rows, name, spread=True).T for name in (self.x, self.y))
+            look, front = looks[str(method)], rows["front"].to_numpy(bool)
+            thin = {"color": look["color"], "linewidth": 1, "alpha": 0.35}
+            axes.hlines(y[front], *(end[front] for end in wide), **thin)
+            axes.vlines(x[front], *(end[front] for end in tall), **thin)
+            axes.plot(x[front], y[front], color=look["color"])
+            for row, *place in zip(rows.to_dict("records"), x, y, strict=True):
+                size = {"markersize": 5} if row["front"] else {"markersize": 3, "alpha": 0.35}
+                axes.plot(*place, **point_style(look, is_ranked(row)), **size)
+        for axis, name, line in ("x", self.x, axes.axvline), ("y", self.y, axes.axhline):
+            if pd.notna(alone := table_column(points, f"decision_maker_{name}").mean()):
                 line(scale(name) * alone, color="black", linestyle=":", linewidth=1)
-        axes.set(xlabel=heading(self.x), ylabel=heading(self.y))
+            finish_axis(axes, axis, name)

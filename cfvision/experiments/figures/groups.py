@@ -1,45 +1,94 @@
 """The rates behind the gaps."""
 
-from itertools import cycle
+import math
+import textwrap
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
+from cfvision.audit.flags import is_ranked, marked
+from cfvision.audit.intervals import rate_bounds
+from cfvision.audit.style import STYLE, Style, point_style
+from cfvision.errors import UserError
 from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import COLOURS, MARKERS, panels
-from cfvision.experiments.results import Results
+from cfvision.experiments.figures.canvas import panel_title, save, styles
+from cfvision.experiments.results import SETTING, Results
 
-MAX_PANELS = 24
+MOST_ACROSS = 6
+MOST_INCHES = 60
+LINE_INCHES, PANEL_INCHES, LETTER_INCHES = 0.17, 1.55, 0.065
+AXIS = "Test accuracy (%), higher is better. Bars: 95% interval for the cell's size. Shaded: the gap between groups."
 
 
 class GroupRates(TableFigure):
-    """Each group's test accuracy by method, in a panel for each data set, backbone and target. DEO is their spread.
-
-    Past 24 panels it is left out; `groups.csv` has the numbers.
-    """
+    """Each group's test accuracy in each class, in a panel for each method. With two classes, DEO is the widest gap."""
 
     @property
     def name(self) -> str:
         return "group-rates"
 
     def draw(self, results: Results, path: Path) -> None:
-        rates = results.groups
-        parts = rates.groupby(["data", "backbone", "target"], sort=False)
-        if not 0 < len(parts) <= MAX_PANELS:
+        settings = [rows for _, rows in results.groups.groupby(SETTING, sort=False)]
+        if not settings:
             return
-        targets = rates["target"].nunique()
-        height = 1.5 + 0.26 * parts["method"].nunique().max()
-        with panels(results, path, len(parts), 4.6, height, across=2 if targets == 2 else 3) as (_, all_axes):
-            for axes, ((data, backbone, target), rows) in zip(all_axes, parts, strict=True):
-                methods = list(rows["method"].unique())
-                rows = rows.assign(y=rows["method"].map(methods.index), rate=100 * rows["accuracy"])
-                spans = rows.groupby("y")["rate"].agg(["min", "max"])
-                axes.hlines(spans.index, spans["min"], spans["max"], color="#bbbbbb", linewidth=2)
-                styles = zip(rows.groupby("group", sort=False), cycle(COLOURS), cycle(MARKERS))
-                for (group, own), colour, marker in styles:
-                    axes.scatter(own["rate"], own["y"], color=colour, marker=marker, label=f"group {group}", zorder=3)
-                axes.set_yticks(np.arange(len(methods)), methods)
-                axes.set(ylim=(len(methods) - 0.5, -0.5), xlabel=f"Accuracy where the target is {target} (%)")
-                axes.legend(
-                    title=f"{data} · {backbone}", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False
-                )
+        most = max(rows["method"].nunique() for rows in settings)
+        across = math.ceil(most / math.ceil(most / MOST_ACROSS))
+        lines = [_lines(rows) for rows in settings]
+        downs = [math.ceil(rows["method"].nunique() / across) for rows in settings]
+        heights = [0.35 + down * (0.65 + LINE_INCHES * len(own)) for down, own in zip(downs, lines, strict=True)]
+        if sum(heights) > MOST_INCHES:
+            raise UserError("it would have too many cells to read. groups.csv has the numbers.")
+        margin = 0.3 + LETTER_INCHES * max(len(text) for own in lines for text in own.values())
+        looks, width = styles(results), margin + PANEL_INCHES * max(across, 2.5)
+        with rc_context(STYLE):
+            figure = Figure(figsize=(width, sum(heights) + 0.4), layout="constrained")
+            parts = figure.subfigures(len(settings), squeeze=False, height_ratios=heights)[:, 0]
+            for part, rows, own, down in zip(parts, settings, lines, downs, strict=True):
+                part.suptitle(panel_title(results, *rows[SETTING].iloc[0]), x=0.01, ha="left", size=10, weight="bold")
+                least = 100 * np.nanmin(_bounds(rows)[0])
+                for number, (method, rates) in enumerate(rows.groupby("method", sort=False)):
+                    axes = part.add_subplot(down, across, number + 1)
+                    _panel(axes, rates, own, looks[str(method)], named=number % across == 0)
+                    axes.set_xlim(min(75, 25 * (least // 25)), 100)
+            parts[-1].supxlabel(textwrap.fill(AXIS, round(14 * width)), size=9)
+            save(figure, results, path)
+
+
+def _lines(rates: pd.DataFrame) -> dict[tuple[str, str], str]:
+    """Each line's text, by class and group. A class heads its groups, with an empty group."""
+    lines = {}
+    for target, cells in rates.groupby("target_name", sort=False):
+        sizes = cells.groupby("group_name", sort=False)["n"].mean()
+        lines[str(target), ""] = str(target)
+        lines |= {(str(target), str(group)): f"{group} (n = {size:,.0f})" for group, size in sizes.items()}
+    return lines
+
+
+def _bounds(rates: pd.DataFrame) -> np.ndarray:
+    """(2, cells): the interval of one model with each cell's mean accuracy, or NaN for an empty cell."""
+    accuracy, sizes = rates["accuracy"].to_numpy(), rates["n"].to_numpy()
+    return np.where(np.isnan(accuracy), np.nan, rate_bounds(accuracy * sizes, sizes))
+
+
+def _panel(axes: Axes, rates: pd.DataFrame, lines: dict[tuple[str, str], str], look: Style, named: bool) -> None:
+    places = {key: place for place, key in enumerate(lines)}
+    rates = rates.assign(place=[places[key] for key in zip(rates["target_name"], rates["group_name"], strict=True)])
+    for _, own in rates.groupby("target_name"):
+        ends = own["place"].min() - 0.5, own["place"].max() + 0.5
+        span = 100 * own["accuracy"].min(), 100 * own["accuracy"].max()
+        axes.fill_betweenx(ends, *span, color=look["color"], alpha=0.13, linewidth=0)
+    row = rates.to_dict("records")[0]
+    axes.hlines(rates["place"], *100 * _bounds(rates), color=look["color"], linewidth=1)
+    axes.plot(100 * rates["accuracy"], rates["place"], markersize=4.5, **point_style(look, is_ranked(row)))
+    axes.set_title(textwrap.fill(marked(row), 20), size=9)
+    axes.set_yticks(range(len(lines) * named), list(lines.values()) * named, size=8)
+    for text, (_, group) in zip(axes.get_yticklabels(), lines, strict=False):
+        text.set_fontweight("normal" if group else "bold")
+    axes.set_ylim(len(lines) - 0.3, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=4, steps=[1, 2.5, 5, 10], integer=True)
+    axes.grid(visible=False, axis="y")

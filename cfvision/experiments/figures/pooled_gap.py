@@ -1,20 +1,23 @@
 """The pooled gap as a test split is served."""
 
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter
 from scipy.special import logit
 
+from cfvision.audit.style import Style, add_legend
 from cfvision.errors import UserError
 from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import COLOURS, panels
+from cfvision.experiments.figures.canvas import band_key, draw_band, method_keys, panel_title, panels, styles
 from cfvision.experiments.results import Results
 from cfvision.training.folder import RunFolder
 from cfvision.utils.csvio import read_numbers, read_table
+
+EPS: Style = {"color": "#333333", "linestyle": ":", "linewidth": 1.2, "label": "eps"}
 
 
 class PooledGap(TableFigure):
@@ -34,16 +37,14 @@ class PooledGap(TableFigure):
         parts = runs.groupby(["data", "backbone"], sort=False)
         if not len(parts):
             return
-        looks = zip(runs["method"].unique(), cycle(COLOURS), cycle(["-", "--"]))  # Two rules may coincide.
-        styles = {method: {"color": colour, "linestyle": line, "label": method} for method, colour, line in looks}
+        looks = styles(results)
         with panels(results, path, len(parts), 4.6, 3.2, across=2 if len(parts) == 4 else 3) as (figure, all_axes):
             for axes, (names, rows) in zip(all_axes, parts, strict=True):
                 for method, seeds in rows.groupby("method", sort=False)["run"]:
                     gaps = pd.concat([_served(results.folder(run), rules[run]) for run in seeds], axis=1)
-                    axes.plot(gaps.mean(axis=1).where(lambda gap: gap > 0), **styles[method])
-                _finish(axes, " · ".join(names), {rules[run]["eps"] for run in rows["run"]})
-            lines = {line.get_label(): line for axes in all_axes for line in axes.lines}
-            figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=6, frameon=False)
+                    draw_band(axes, gaps.sort_index()[lambda own: own.mean(axis=1) > 0], looks[str(method)])
+                _finish(axes, panel_title(results, *names), {rules[run]["eps"] for run in rows["run"]})
+            add_legend(figure, [*method_keys(results, runs["method"]), Line2D([], [], **EPS), band_key(results)])
 
 
 def pooled_gaps(scores: np.ndarray, attributes: np.ndarray, batch_size: int) -> pd.Series:
@@ -73,9 +74,9 @@ def _served(folder: RunFolder, rule: dict) -> pd.Series:
 
 def _finish(axes: Axes, title: str, bounds: set[float]) -> None:
     for eps in bounds - {0}:
-        axes.axhline(eps, color="#333333", linestyle=":", linewidth=1.2, label="eps")
-    axes.set(yscale="log", xlabel="Test samples served", ylabel="Pooled gap in mean score")
+        axes.axhline(eps, **EPS)
+    axes.set(yscale="log", xlabel="Test samples served", ylabel="Pooled gap in mean score, lower is better")
     axes.set_ylim(bottom=max(axes.get_ylim()[0], min(bounds) / 5), top=2 * axes.dataLim.ymax or 1)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.set_title(title, loc="left")
+    axes.set_title(title)

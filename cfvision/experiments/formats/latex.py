@@ -5,10 +5,12 @@ import textwrap
 import unicodedata
 from dataclasses import replace
 
-from cfvision.experiments.cells import TextTable
+from cfvision.audit.flags import Flag
+from cfvision.experiments.cells import TextCell, TextTable
+from cfvision.experiments.findings import CAUTION
 from cfvision.experiments.formats import Report
 
-ROWS_PER_PAGE = 32
+ROWS_PER_PAGE = 24
 SYMBOLS = {
     **{char: "\\" + char for char in "#$%&_{}"},
     **{char: "{" + char + "}" for char in "[]*-`"},  # Bare, these extend the `\\` before them, or form ligatures.
@@ -26,6 +28,13 @@ SYMBOLS = {
     "≥": r"$\geq$",
     "≈": r"$\approx$",
     "→": r"$\to$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+    "§": r"$\mathsection$",
+    "¶": r"$\mathparagraph$",
+    "°": r"$^\circ$",
     "′": "$'$",
     "²": "$^2$",
     "–": "--",
@@ -55,18 +64,23 @@ PREAMBLE = r"""\documentclass{article}
 
 
 def latex_table(report: Report) -> str:
-    """One `tabular`, to `\\input` in a paper. The notes are comments."""
-    comments = ["Needs \\usepackage{booktabs}.", *map(escape, (report.main.title, *report.notes))]
-    return "".join(f"% {line}\n" for line in comments) + _tabular(report.main) + "\n"
+    """One box with the table and its notes, to `\\input` in a paper."""
+    table = replace(report.main, notes=[f"{report.main.title}.", *report.main.notes])
+    return f"% Needs \\usepackage{{booktabs}}.\n{_with_notes(table)}%\n"
 
 
 def latex_report(report: Report) -> str:
     """A whole document."""
-    notes = [f"{escape(note)}\\par" for note in report.notes]
+    parts = [f"\\section*{{{escape(report.title)}}}"]
+    if report.warning:
+        parts.append(f"\\textbf{{{escape(report.warning)}.}}\\par\\medskip")
+    for finding in report.findings:
+        parts += [f"\\textbf{{{escape(finding.headline)}}}\\par", _paragraphs(finding.details), "\\medskip"]
+    parts += [_paragraphs([CAUTION] * bool(report.findings)), _pages(report.main)]
+    parts += [f"\\textbf{{{escape(name)}}}: {escape(text)}\\par" for name, text in report.glossary.items()]
     names = [path.with_suffix(".pdf").name for path in report.figures]
     figures = [f"\\fit{{\\includegraphics{{{name}}}}}" for name in names if re.fullmatch(r"[\w.+-]+", name, re.ASCII)]
-    parts = [f"\\section*{{{escape(report.title)}}}", _pages(report.main), *notes, "\\bigskip", *figures]
-    return PREAMBLE + "\n".join([*parts, *map(_pages, report.further), "\\end{document}\n"])
+    return PREAMBLE + "\n".join([*parts, "\\bigskip", *figures, *map(_pages, report.further), "\\end{document}\n"])
 
 
 def escape(text: str) -> str:
@@ -86,23 +100,45 @@ def _character(char: str) -> str:
     return f"{{[U+{ord(char):04X}]}}"
 
 
+def _paragraphs(texts: list[str]) -> str:
+    return "\n".join(f"{escape(text)}\\par" for text in texts)
+
+
 def _pages(table: TextTable) -> str:
+    """A table in parts that fit a page. Each has the notes, since a page may be read alone."""
     starts = range(0, len(table.rows), ROWS_PER_PAGE)
-    parts = (_tabular(replace(table, rows=table.rows[start : start + ROWS_PER_PAGE])) for start in starts)
+    parts = (_with_notes(replace(table, rows=table.rows[start : start + ROWS_PER_PAGE])) for start in starts)
     return "\n".join([f"\\subsection*{{{escape(table.title)}}}", *(f"\\fit{{{part}}}" for part in parts)])
+
+
+def _with_notes(table: TextTable) -> str:
+    """The `tabular` above its notes, which are set to its width."""
+    notes = f"\\parbox{{\\wd0}}{{\\footnotesize\\raggedright\n{_paragraphs([*table.notes, *table.key])}}}"
+    return f"\\mbox{{\\setbox0=\\hbox{{%\n{_tabular(table)}}}%\n\\vbox{{\\copy0\\smallskip\\hbox{{{notes}}}}}}}"
 
 
 def _tabular(table: TextTable) -> str:
     numeric = table.numeric
     columns = "".join("r" if right else "l" for right in numeric)
     header = [_heading(name) if right else escape(name) for name, right in zip(table.header, numeric, strict=True)]
-    lines = [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", " & ".join(header) + r" \\"]
-    for row, first in zip(table.rows, table.starts, strict=True):
-        if first:
+    lines = [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", " & ".join(header) + r" \\", "\\midrule"]
+    settings = [tuple(row.labels[:2]) for row in table.rows]
+    ruled = len(set(settings)) < len(settings)
+    for number, (row, line) in enumerate(zip(table.rows, table.lines(escape, _cell), strict=True)):
+        if ruled and number and settings[number] != settings[number - 1]:
             lines.append("\\midrule")
-        cells = (cell.replace("-", "−") if right else cell for cell, right in zip(row, numeric, strict=True))
-        lines.append(" & ".join(map(escape, cells)) + r" \\")
+        line[0], line[2] = _marked(row.labels[0], row.data_flags), _marked(row.labels[2], row.flags)
+        lines.append(" & ".join(line) + r" \\")
     return "\n".join([*lines, "\\bottomrule", "\\end{tabular}"])
+
+
+def _marked(name: str, flags: list[Flag]) -> str:
+    return escape(name) + f"\\textsuperscript{{{escape(''.join(flag.mark for flag in flags))}}}" * bool(flags)
+
+
+def _cell(cell: TextCell) -> str:
+    value, detail = (escape(text.replace("-", "−")) for text in (cell.value, cell.detail))
+    return (f"\\textbf{{{value}}} {detail}" if cell.best else f"{value} {detail}").strip()
 
 
 def _heading(name: str) -> str:

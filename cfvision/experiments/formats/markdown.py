@@ -1,24 +1,38 @@
 """A report as Markdown."""
 
+from collections.abc import Iterable
 from urllib.parse import quote
 
-from cfvision.experiments.cells import TextTable
+from cfvision.experiments.cells import TextCell, TextTable
+from cfvision.experiments.findings import CAUTION
 from cfvision.experiments.formats import Report
-from cfvision.utils import markdown
+from cfvision.utils.markdown import escape
 
 
 def markdown_table(report: Report) -> str:
     """The table alone, with its notes."""
-    notes = "".join(f"- {markdown.escape(note)}\n" for note in report.notes)
-    return f"{markdown.escape(report.main.title)}.\n\n{_table(report.main)}\n{notes}"
+    return f"{escape(report.main.title)}.\n\n{_table(report.main)}"
 
 
 def markdown_report(report: Report) -> str:
     """Everything, with links to the figures."""
-    figures = [f"![{markdown.escape(path.stem)}]({quote(path.name)})\n" for path in report.figures]
-    further = [f"## {markdown.escape(table.title)}\n\n{_table(table)}" for table in report.further]
-    return "\n".join([f"# {markdown.escape(report.title)}\n", markdown_table(report), *figures, *further])
+    parts = [f"# {escape(report.title)}\n", *[f"**{escape(report.warning)}.**\n"] * bool(report.warning)]
+    parts += [f"**{escape(finding.headline)}**\n\n{_list(finding.details)}" for finding in report.findings]
+    parts += [*[f"{CAUTION}\n"] * bool(report.findings), markdown_table(report)]
+    parts += [f"**{escape(name)}**: {escape(text)}\n" for name, text in report.glossary.items()]
+    parts += [f"![{escape(path.stem)}]({quote(path.name)})\n" for path in report.figures]
+    return "\n".join([*parts, *(f"## {escape(table.title)}\n\n{_table(table)}" for table in report.further)])
 
 
 def _table(table: TextTable) -> str:
-    return markdown.table(table.header, table.rows, table.numeric) + "\n"
+    rule = ["---:" if right else "---" for right in table.numeric]
+    lines = (f"| {' | '.join(line)} |\n" for line in (map(escape, table.header), rule, *table.lines(escape, _cell)))
+    return f"{''.join(lines)}\n{_list([*table.notes, *table.key])}"
+
+
+def _cell(cell: TextCell) -> str:
+    return f"**{cell.value}** {cell.detail}".strip() if cell.best else str(cell)
+
+
+def _list(texts: Iterable[str]) -> str:
+    return "".join(f"- {escape(text)}\n" for text in texts)

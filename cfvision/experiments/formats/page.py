@@ -1,76 +1,129 @@
 """One HTML page that loads nothing and runs nothing."""
 
 from base64 import b64encode
+from collections.abc import Iterable
 from html import escape
+from itertools import groupby
 from pathlib import Path
 
 from PIL import Image
 
-from cfvision.experiments.cells import TextTable
+from cfvision.audit.flags import Flag
+from cfvision.experiments.cells import TextCell, TextRow, TextTable
+from cfvision.experiments.findings import CAUTION
 from cfvision.experiments.formats import Report
 
-OPEN_ROWS = 40
+OPEN_ROWS, OPEN_FINDINGS = 40, 2
 HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 80rem; margin: 2rem auto;
-  padding: 0 1rem }
-h1 { font-size: 1.5rem }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 76rem; margin: 1.5rem auto;
+  padding: 0 1rem; overflow-wrap: break-word }
+h1 { font-size: 1.5rem; line-height: 1.2 }
 summary { font-size: 1.1rem; font-weight: 600; margin: 1.5rem 0 .5rem; cursor: pointer }
+.warning { background: #fff1d6; border-left: 4px solid #c77700; padding: .5rem .8rem; font-weight: 600 }
+.findings { background: #f2f6fa; padding: .1rem .8rem }
+.findings summary { font-size: 1rem; margin: .6rem 0 }
+.findings ul { color: inherit; font-size: 1em }
 .scroll { overflow-x: auto }
-table { border-collapse: collapse; border-block: 2px solid; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .6rem; text-align: left }
-th { vertical-align: bottom }
-td { white-space: nowrap }
-td.remarks { white-space: normal; min-width: 14rem }
-tr.first { border-top: 1px solid #999 }
-tbody tr:hover { background: #eef4fa }
-.number { text-align: right }
-.published { color: #595959; font-style: italic; font-weight: normal }
-ul { color: #444; padding-left: 1.2rem }
+table { border-collapse: separate; border-spacing: 0; border-block: 2px solid; font-variant-numeric: tabular-nums }
+th, td { padding: .25rem .6rem; text-align: right; vertical-align: baseline }
+thead th { vertical-align: bottom; max-width: 9rem }
+.name { position: sticky; left: 0; background: #fff; text-align: left; font-weight: normal;
+  box-shadow: 1px 0 #ddd }
+.name div { width: max-content; max-width: min(24rem, 31vw); overflow-wrap: anywhere }
+thead .name { font-weight: bold }
+.setting th { background: #eee; text-align: left }
+.setting div { position: sticky; left: .6rem; width: fit-content; max-width: calc(100vw - 3.5rem) }
+tbody tr:hover > :is(td, .name) { background: #eef4fa }
+td span, td strong, td small { white-space: nowrap }
+small, .published, ul, dd, .findings p { color: #505050 }
+.published { font-style: italic; font-weight: normal }
+.remarks { text-align: left; min-width: 11rem; max-width: 24rem }
+.flag { display: inline-block; background: #fff1d6; color: #6b3f00; border-radius: 3px; padding: 0 .25em;
+  font-size: .8em; font-weight: normal }
+ul { padding-left: 1.2rem; font-size: .92em }
+dl { display: grid; grid-template-columns: fit-content(40%) 1fr; gap: .1rem 1rem }
+dt { font-weight: 600 }
+dd { margin: 0 }
 figure { margin: 2rem 0 }
 img { max-width: 100% }
+@media (max-width: 700px) {
+  body { padding: 0 .6rem }
+  table { font-size: 13px }
+  th, td { padding: .25rem .3rem }
+  td small { display: block }
+}
 </style>
 """
 
 
 def html_report(report: Report, photographs: Path | None = None) -> str:
     """The page, with a sheet of example pairs if one is given."""
-    notes = "".join(f"<li>{escape(note)}</li>" for note in report.notes)
+    glossary = "".join(f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in report.glossary.items())
+    opened = len(report.findings) <= OPEN_FINDINGS
+    findings = "".join(_section(own.headline, _list(own.details), opened) for own in report.findings)
     parts = [
         f"<title>{escape(report.title)}</title>\n<h1>{escape(report.title)}</h1>",
+        report.warning and f'<p class="warning">{escape(report.warning)}.</p>',
+        findings and f'<section class="findings">{findings}<p>{CAUTION}</p></section>',
         _table(report.main, opened=True),
-        f"<ul>{notes}</ul>",
+        f"<dl>{glossary}</dl>",
         *map(_figure, [*report.figures, *filter(None, [photographs])]),
         *(_table(table, opened=len(table.rows) <= OPEN_ROWS) for table in report.further),
     ]
     return HEAD + "\n".join(parts) + "\n</html>\n"
 
 
+def _section(title: str, content: str, opened: bool) -> str:
+    return f"<details{' open' * opened}><summary>{escape(title)}</summary>\n{content}</details>"
+
+
+def _list(texts: Iterable[str]) -> str:
+    return f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in texts)}</ul>"
+
+
 def _table(table: TextTable, opened: bool) -> str:
-    kinds = [
-        "number" + " published" * (name == "Published") if numeric else "remarks" * (name == "remarks")
-        for name, numeric in zip(table.header, table.numeric, strict=True)
+    """Each data set and backbone heads its rows, so that only the method's name need stay in view while they scroll."""
+    kinds = ["published" * (name == "Published") for name in table.columns] + ["remarks"] * table.has_remarks
+    titles = zip(kinds, table.header[len(table.labels) :], strict=True)
+    header = "".join(f'<th class="{kind}" scope="col">{escape(title)}</th>' for kind, title in titles)
+    lines = [
+        f'<thead><tr><th class="name" scope="col"><div>{", ".join(table.labels[2:])}</div></th>{header}</tr></thead>'
     ]
+    for setting, own in groupby(table.rows, key=lambda row: row.labels[:2]):
+        rows = list(own)
+        name = _named(" · ".join(filter(None, setting)), rows[0].data_flags)
+        lines.append(f'<tbody><tr class="setting"><th colspan="{1 + len(kinds)}"><div>{name}</div></th></tr>')
+        lines += [*(_row(row, kinds) for row in rows), "</tbody>"]
+    content = '<div class="scroll" tabindex="0"><table>' + "\n".join(lines) + "</table></div>"
+    return _section(table.title, content + _list([*table.notes, *table.key]), opened)
 
-    def line(tag: str, cells: list[str], first: bool) -> str:
-        inner = "".join(
-            f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True)
-        )
-        return f'<tr class="{"first" * first}">{inner}</tr>\n'
 
-    body = "".join(line("td", row, first) for row, first in zip(table.rows, table.starts, strict=True))
-    return (
-        f'<details{" open" * opened}><summary>{escape(table.title)}</summary><div class="scroll" tabindex="0">\n'
-        f"<table><thead>{line('th', table.header, False)}</thead><tbody>\n{body}</tbody></table></div></details>"
-    )
+def _row(row: TextRow, kinds: list[str]) -> str:
+    name = _named(", ".join(row.labels[2:]), row.flags)
+    contents = zip(kinds, [*map(_cell, row.cells), escape(row.remark)], strict=False)
+    cells = "".join(f'<td class="{kind}">{content}</td>' for kind, content in contents)
+    return f'<tr><th class="name" scope="row"><div>{name}</div></th>{cells}</tr>'
+
+
+def _named(name: str, flags: list[Flag]) -> str:
+    badges = (f' <span class="flag" title="{escape(flag.meaning)}">{flag.label}</span>' for flag in flags)
+    return escape(name) + "".join(badges)
+
+
+def _cell(cell: TextCell) -> str:
+    tag = "strong" if cell.best else "span"
+    return f"<{tag}>{escape(cell.value)}</{tag}>" + f" <small>{escape(cell.detail)}</small>" * bool(cell.detail)
 
 
 def _figure(path: Path) -> str:
+    """A figure shrinks to the page only as far as it stays legible, and then scrolls."""
     with Image.open(path) as image:
-        width = round(0.7 * image.width)
+        size = f'width="{round(0.75 * image.width)}" style="min-width: {round(0.5 * image.width)}px"'
     source = f"data:image/png;base64,{b64encode(path.read_bytes()).decode()}"
-    return f'<figure><img alt="{escape(path.stem.replace("-", " "))}" width="{width}" src="{source}"></figure>'
+    image_tag = f'<img alt="{escape(path.stem.replace("-", " "))}" {size} src="{source}">'
+    return f'<figure class="scroll" tabindex="0">{image_tag}</figure>'

@@ -1,0 +1,165 @@
+"""What each figure is called, what it means, which way is better, and on which split it holds."""
+
+# Shown as percentages.
+RATES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "worst_group_accuracy": "Worst-group accuracy",
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "deo": "DEO",
+    "deo_mean": "DEO, mean over targets",
+    "dp": "Demographic parity gap",
+    "disparate_impact": "Disparate impact ratio",
+    "separation": "Separation",
+    "sufficiency": "Sufficiency",
+    "cd": "CD",
+    "noop_flip_rate": "CD of a no-change edit",
+    "cd_balanced": "CD, cell-balanced",
+    "cd_group_only": "CD from the group input",
+    "cd_unseen": "CD, unseen editor",
+    "cd_unseen_balanced": "CD, unseen editor, cell-balanced",
+    "rfp": "RFP",
+    "cd_same_decision": "CD if decisions ignore the edit",
+    "deferral_rate": "Deferral rate",
+    "deferral_gap": "Gap in deferral rate",
+    "deferral_flip_rate": "Edits that change who decides",
+    "kept_accuracy": "Accuracy on the cases kept",
+    "model_accuracy": "Model alone: accuracy",
+    "model_deo": "Model alone: DEO",
+    "model_cd": "Model alone: CD",
+    "decision_maker_accuracy": "Decision-maker alone: accuracy",
+    "decision_maker_deo": "Decision-maker alone: DEO",
+    "decision_maker_cd": "Decision-maker alone: CD",
+}
+# Shown in their own units.
+AMOUNTS = {
+    "wasserstein": "Wasserstein cost",
+    "score_gap": "Score gap (logits)",
+    "mse": "Mean squared error",
+    "mae": "Mean absolute error",
+    "prediction_gap": "Gap in mean prediction",
+    "worst_group_residual": "Worst group's mean residual",
+    "cf_change": "Counterfactual change",
+    "group_only_change": "Change from the group input",
+    "unseen_change": "Change under an unseen editor",
+    "noop_change": "Change under a no-change edit",
+    "g_change": "Change with the correlated attribute",
+}
+SUMS = ("separation", "sufficiency")  # Rates that can pass 100%.
+RATE_ENDINGS = ("accuracy", "coverage", "decision_gap", "decision_gap_bound", "population_bound")
+HIGHER_IS_BETTER = ("accuracy", "auc", "average_precision", "disparate_impact", "coverage")
+SPLITS = {"train": "training", "val": "validation"}
+ENDS = ("_low", "_high")  # With these endings, a part's figure is an end of another's 95% interval.
+ARROWS = {"higher": " ↑", "lower": " ↓", "": ""}
+# A part's figure, such as `layer.pooled_gap`, is listed under what follows its last dot.
+RANKED = {
+    "accuracy": "Share of predictions that are right",
+    "balanced_accuracy": "Accuracy with every group × class cell counted equally",
+    "worst_group_accuracy": "Accuracy in the worst group × class cell",
+    "auc": "Chance that a positive sample scores above a negative one",
+    "average_precision": "Precision, averaged over the positive samples' scores",
+    "deo": "Largest gap between groups in how a class is predicted",
+    "deo_mean": "Each class's largest gap between groups, averaged over classes",
+    "dp": "Largest gap between groups in how often a class is predicted",
+    "disparate_impact": "Lowest group's rate of positive predictions over the highest's",
+    "separation": "Gaps between groups in error rates, summed over classes, so it can pass 100%",
+    "sufficiency": "Gaps between groups in precision, summed over classes, so it can pass 100%",
+    "cd": "Share of predictions that an edit of the group changes",
+    "cd_balanced": "CD with every group × class cell counted equally",
+    "cd_unseen": "CD on edits by an editor that no model trained on",
+    "cd_unseen_balanced": "Cell-balanced CD on the unseen editor's edits",
+    "rfp": "Share of predictions that an edit of a correlated attribute changes",
+    "cd_same_decision": "The system's CD if the decision-maker ignored the edit",
+    "deferral_gap": "Largest gap between groups in the share of cases passed on",
+    "deferral_flip_rate": "Share of edits that change whether a case is passed on",
+    "kept_accuracy": "Accuracy on the cases that are not passed on",
+    "model_accuracy": "Accuracy if the model decided every case",
+    "model_deo": "DEO if the model decided every case",
+    "model_cd": "CD if the model decided every case",
+    "wasserstein": "Largest distance between two groups' distributions of scores",
+    "score_gap": "Largest gap between groups in mean log-odds",
+    "mse": "Mean of the squared errors",
+    "mae": "Mean size of the errors",
+    "prediction_gap": "Largest gap between groups in mean prediction",
+    "worst_group_residual": "Largest mean error of any group, of either sign",
+    "cf_change": "Mean change in the prediction under an edit of the group",
+    "unseen_change": "Mean change under edits by an editor that no model trained on",
+    "g_change": "Mean change in the prediction under an edit of a correlated attribute",
+    "pooled_gap": "Largest gap between groups in mean score, over the whole split",
+    "batch_gap": "Largest gap between groups in mean score, in the worst batch",
+    "mean_batch_gap": "Largest gap between groups in mean score, averaged over batches",
+    "decision_gap": "Largest gap between groups in the rate of a decision",
+    "q_mean": "Root mean square of the classes' error rates",
+}
+# These give context, and no method is better for having more or less of one.
+CONTEXT = {
+    "cd_group_only": "CD if the image stays, and only the group given changes",
+    "group_only_change": "Mean change if the image stays, and only the group given changes",
+    "noop_flip_rate": "The CD that the editor causes when asked for no change",
+    "noop_change": "The change that the editor causes when asked for none",
+    "deferral_rate": "Share of cases passed on to the decision-maker",
+    "decision_maker_accuracy": "Accuracy if the decision-maker decided every case",
+    "decision_maker_deo": "DEO if the decision-maker decided every case",
+    "decision_maker_cd": "CD if the decision-maker decided every case",
+    "bound": "The limit that training was asked to keep",
+    "surrogate": "The smooth form of the constraint, which training holds to the bound",
+    "decisions": "The constraint measured on the decisions",
+    "val_pooled_gap_bound": "The limit on the gap in mean score. It holds on validation data alone",
+    "val_decision_gap_bound": "The limit on the gap in decisions. It holds on validation data alone",
+    "expected_pooled_gap": "The gap in mean score to expect on new data, from the sizes of the splits alone",
+    "expected_decision_gap": "The gap in decisions to expect on new data, from the sizes of the splits alone",
+    "batch_gap_bound": "The limit on each batch's gap in mean score",
+    "pooled_gap_bound": "The limit on the gap in mean score over all samples served",
+    "mean_batch_gap_limit": "The value that the mean gap of the batches tends to stay under",
+    "population_bound": "A limit on the gap in decisions that holds for new data with the rule's confidence",
+}
+
+
+def label(name: str) -> str:
+    """A figure's name in words. That of a part says so if it is not measured, or does not hold, on test data."""
+    if known := (RATES | AMOUNTS).get(name):
+        return known
+    first, _, rest = name.partition(".")
+    split, own = (first, rest) if first in SPLITS else (bound_split(name), name.replace(".val_", "."))
+    return own.replace("_", " ").replace(".", ": ") + (f", on {SPLITS[split]} data" if split else "")
+
+
+def heading(name: str) -> str:
+    """A figure's name with its unit."""
+    return label(name) + " (%)" * (scale(name) == 100)
+
+
+def scale(name: str) -> int:
+    """100 for a rate, which is shown in percent."""
+    return 100 if name in RATES or name.endswith(RATE_ENDINGS) else 1
+
+
+def meaning(name: str) -> str:
+    """One line on a figure, or nothing for one that a user's own part reports."""
+    return (RANKED | CONTEXT).get(name.rpartition(".")[2], "")
+
+
+def direction(name: str) -> str:
+    """`higher` or `lower`, whichever is better, or nothing if neither is."""
+    if name.rpartition(".")[2] not in RANKED:
+        return ""
+    return "higher" if name.endswith(HIGHER_IS_BETTER) else "lower"
+
+
+def is_cd(name: str) -> bool:
+    """Whether a figure rests on the counterfactual pairs, and so on how good their edits are."""
+    return name in ("cf_change", "unseen_change") or "cd" in name.replace(".", "_").split("_")
+
+
+def bound_split(name: str) -> str | None:
+    """The one split on which a part's bound is imposed, if there is one."""
+    own = name.rpartition(".")[2]
+    if own == "bound":
+        return "train"
+    return "val" if own.startswith("val_") and own.endswith("_bound") else None
+
+
+def bounded_figure(name: str) -> str:
+    """The figure that a bound on validation data bounds: `layer.pooled_gap` for `layer.val_pooled_gap_bound`."""
+    return name.replace(".val_", ".").removesuffix("_bound")
