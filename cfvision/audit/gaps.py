@@ -80,18 +80,29 @@ def rate_ratio(hits: np.ndarray, sizes: np.ndarray, intervals: bool) -> Metric:
     return metric(value, lower, 1 / max(widest, 1))
 
 
-def mean_gap(samples: Sequence[np.ndarray], intervals: bool) -> Metric:
-    """The largest gap between the means of the groups' samples."""
+def mean_gap(samples: Sequence[np.ndarray], intervals: bool, tables: int = 1) -> Metric:
+    """The largest gap between the means of the groups' samples. So many such `tables` share the lower end's error."""
     if len(samples) < 2:
         return metric()
     means = np.array([[sample.mean() for sample in samples]])
     if not intervals:
         return metric(np.ptp(means))
-    shared = TAIL / math.comb(len(samples), 2)
+    shared = TAIL / math.comb(len(samples), 2) / tables
     below, above = np.array([[mean_margins(sample, shared) for sample in samples]]).transpose(2, 0, 1)
     lower = _largest_bound(means, below, above, sign=-1)
     below, above = np.array([[mean_margins(sample) for sample in samples]]).transpose(2, 0, 1)
     return metric(np.ptp(means), lower, _largest_bound(means, above, below, sign=1))
+
+
+def largest_mean(samples: Sequence[np.ndarray], intervals: bool, tables: int = 1) -> Metric:
+    """The largest absolute mean of a group. As for a gap, the groups and `tables` share the lower end's error."""
+    means = np.array([sample.mean() for sample in samples])
+    if not intervals:
+        return metric(np.abs(means).max())
+    below, above = np.transpose([mean_margins(sample, TAIL / len(samples) / tables) for sample in samples])
+    lower = max(0, (means - below).max(), (-means - above).max())
+    below, above = np.transpose([mean_margins(sample) for sample in samples])
+    return metric(np.abs(means).max(), lower, max((means + above).max(), (below - means).max()))
 
 
 def _figures(gaps: Sequence[Metric]) -> np.ndarray:

@@ -1,14 +1,14 @@
 """Error and fairness of numeric predictions, in the target's own units."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cfvision.audit.columns import EDITS, numbers, refuse
-from cfvision.audit.gaps import mean_gap
-from cfvision.audit.intervals import TAIL, Metric, mean_margins, mean_size, metric, split_by
+from cfvision.audit.gaps import largest_mean, mean_gap
+from cfvision.audit.intervals import Metric, mean_margins, mean_size, metric, split_by
 from cfvision.audit.labels import encode_groups
 
 CONSTANT_SPREAD = 0.05  # Predictions are near-constant below this share of the targets' standard deviation.
@@ -33,7 +33,7 @@ def regression_metrics(
         "mse": mean_size(residual**2, intervals),
         "mae": mean_size(np.abs(residual), intervals),
         "prediction_gap": mean_gap(split_by(prediction, group), intervals),
-        "worst_group_residual": _largest_mean(split_by(residual, group), intervals),
+        "worst_group_residual": largest_mean(split_by(residual, group), intervals),
         **{f"{edit}_change": mean_size(change, intervals) for edit, change in changes.items()},
         "near_constant": bool(prediction.std() <= CONSTANT_SPREAD * target.std()),
         "worse_than_chance": bool((residual**2).mean() > target.var() > 0),  # Worse than always giving the mean.
@@ -67,14 +67,3 @@ def _mean(values: np.ndarray, intervals: bool) -> Metric:
         return metric()
     below, above = mean_margins(values) if intervals else (np.inf, np.inf)
     return metric(values.mean(), values.mean() - below, values.mean() + above)
-
-
-def _largest_mean(samples: Sequence[np.ndarray], intervals: bool) -> Metric:
-    """The largest absolute mean of a group. As for a gap, the groups share the lower end's error."""
-    means = np.array([sample.mean() for sample in samples])
-    if not intervals:
-        return metric(np.abs(means).max())
-    below, above = np.transpose([mean_margins(sample, TAIL / len(samples)) for sample in samples])
-    lower = max(0, (means - below).max(), (-means - above).max())
-    below, above = np.transpose([mean_margins(sample) for sample in samples])
-    return metric(np.abs(means).max(), lower, max((means + above).max(), (below - means).max()))

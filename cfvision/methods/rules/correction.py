@@ -14,6 +14,7 @@ from cfvision.errors import UserError, some
 from cfvision.layer import FairnessLayer, FairStream
 from cfvision.layer.frozen import correct, fit_corrections
 from cfvision.methods.parts import Rule
+from cfvision.methods.rules.sampling import GroupValues
 from cfvision.models.criterion import Bounds, Criterion, Kind, as_user_error
 from cfvision.models.layer_heads import RAW
 from cfvision.models.task import Outputs, Task
@@ -54,6 +55,7 @@ class Correction(Rule):
 
     version = 2
     corrections: Tensor
+    fitted: GroupValues | None = None
 
     def __init__(
         self,
@@ -88,6 +90,7 @@ class Correction(Rule):
         with as_user_error():
             scores = criterion.scores(outputs.logits)
             self.corrections = fit_corrections(criterion.layer, scores, batch.group, criterion.attributes, batch.target)
+        self.fitted = self._values(correct(scores, batch.group, self.corrections, criterion.layer.bounds), batch)
         if unfitted := self._unfitted(batch.group):
             log.warning(f"The validation split lacks these groups, so the bound leaves them out: {some(unfitted)}.")
 
@@ -104,7 +107,11 @@ class Correction(Rule):
         return replace(outputs, logits=criterion.logits(fair))
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
-        """The bound, under the name of what it bounds, and the gaps: pooled, per batch, and in decisions."""
+        """The bound, under the name of what it bounds, and the gaps: pooled, per batch, and in decisions.
+
+        Where each score stands alone, on data that it was not fitted on, the pooled gaps have intervals. A frozen rule
+        adds the gap that sampling alone leads one to expect there.
+        """
         parts = self.criterion.scores(outputs.logits), batch.group, batch.target
         batches = list(zip(*(part.split(self.size) for part in parts), strict=True))
         gaps = [self.criterion.gap(*rows) for rows in batches]
@@ -113,10 +120,22 @@ class Correction(Rule):
             "batch_gap": max(gaps),
             "mean_batch_gap": sum(gap * len(rows[0]) for gap, rows in zip(gaps, batches, strict=True)) / len(batch),
         }
+        groups, odds = self.criterion.attributes[batch.group], self.criterion.layer.constraint == "equalized_odds"
         if self.task.classes:
-            odds = self.criterion.layer.constraint == "equalized_odds"
-            figures["decision_gap"] = decision_gap(outputs, self.criterion.attributes[batch.group], batch.target, odds)
+            figures["decision_gap"] = decision_gap(outputs, groups, batch.target, odds)
+        if self.mode == "none" or (self.fitted and not batch.index.equal(self.fitted.rows)):
+            values = self._values(parts[0], batch)
+            figures |= values.mean_interval("pooled_gap")
+            if self.task.classes:
+                figures |= GroupValues.of_decisions(outputs, groups, batch, odds).rate_interval("decision_gap")
+            if self.fitted:
+                figures["expected_pooled_gap"] = self.fitted.expected_gap(values)
         return ({GUARANTEES[self.mode]: self.criterion.layer.eps} if self.mode in GUARANTEES else {}) | figures
+
+    def _values(self, scores: Tensor, batch: Batch) -> GroupValues:
+        kind, groups = self.criterion.layer.constraint, self.criterion.attributes[batch.group]
+        values = scores - batch.target[:, None] if kind == "residual" else scores
+        return GroupValues.of(values.detach(), groups, batch, kind == "equalized_odds", absolute=kind == "residual")
 
     def _serve(self, scores: Tensor, group: Tensor) -> Tensor:
         layer = self.criterion.layer

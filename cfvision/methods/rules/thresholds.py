@@ -13,6 +13,7 @@ from cfvision.config.ranges import OpenShare, Share
 from cfvision.data.batch import Batch
 from cfvision.methods.parts import Rule
 from cfvision.methods.rules.correction import decision_gap
+from cfvision.methods.rules.sampling import GroupValues
 from cfvision.methods.rules.threshold_search import Curve, search
 from cfvision.models.task import Outputs, Task
 from cfvision.utils.terminal import log
@@ -49,6 +50,7 @@ class Thresholds(Rule):
     thresholds: Tensor
     widths: Tensor
     population_bound: Tensor
+    fitted: GroupValues | None = None
 
     def __init__(
         self,
@@ -82,6 +84,7 @@ class Thresholds(Rule):
         for number, (choice, threshold) in zip(present, search(curves, self.eps), strict=True):
             self.widths[number], self.thresholds[number] = self.choices[choice], threshold
         accepted = self._accept(outputs, batch.group).numpy()
+        self.fitted = GroupValues.of_decisions(self(outputs, batch.group, {}), batch.group, batch, self.odds)
         sizes, hits = (
             np.stack([np.bincount(group[rows], minlength=len(self.widths)) for rows in masks])
             for masks in (strata, strata & accepted)
@@ -101,12 +104,19 @@ class Thresholds(Rule):
         return replace(outputs, decision=self._accept(outputs, group).long())
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
-        """The bounds on the decision gap, for validation data and for the population, and this split's gap."""
-        return {
+        """The bounds on the decision gap, for validation data and for the population, and this split's gap.
+
+        On new data the gap has an interval, beside the gap that sampling alone leads one to expect.
+        """
+        figures: dict[str, float | None] = {
             "val_decision_gap_bound": self.eps,
             "population_bound": self.population_bound.item(),
             "decision_gap": decision_gap(outputs, batch.group, batch.target, self.odds),
         }
+        if self.fitted and not batch.index.equal(self.fitted.rows):
+            made = GroupValues.of_decisions(outputs, batch.group, batch, self.odds)
+            figures |= made.rate_interval("decision_gap") | {"expected_decision_gap": self.fitted.expected_gap(made)}
+        return figures
 
     def _accept(self, outputs: Outputs, group: Tensor) -> Tensor:
         return _dithered(outputs, self.widths[group]) > self.thresholds[group]

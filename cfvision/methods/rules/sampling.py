@@ -1,0 +1,88 @@
+"""What sampling does to a gap that a rule closed on validation data: its interval and its likely size on new data."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from cfvision.audit import gaps
+from cfvision.audit.intervals import Metric
+from cfvision.data.batch import Batch
+from cfvision.models.task import Outputs
+
+DRAWS = 4000
+
+
+@dataclass(frozen=True)
+class GroupValues:
+    """The values whose means a gap compares, on one split.
+
+    Attributes:
+        tables: For each attribute, class and column that is compared by itself, each group's values.
+        rows: The split's samples.
+        absolute: Whether the gap is the largest mean of either sign, and not the largest difference of two.
+    """
+
+    tables: dict[tuple[int, int, int], dict[int, np.ndarray]]
+    rows: Tensor
+    absolute: bool = False
+
+    @classmethod
+    def of(cls, values: Tensor, groups: Tensor, batch: Batch, by_class: bool, absolute: bool = False) -> "GroupValues":
+        """`values` has the shape (n, columns), and `groups` (n,) or (n, attributes)."""
+        numbers, attributes = values.double().numpy(), groups.reshape(len(values), -1).T.numpy()
+        classes = batch.target.numpy() if by_class else np.zeros(len(values), int)
+        tables = {}
+        for (attribute, labels), target in product(enumerate(attributes), np.unique(classes)):
+            among = classes == target
+            cells = {label: numbers[among & (labels == label)] for label in np.unique(labels[among])}
+            for column in range(numbers.shape[1]):
+                tables[attribute, target, column] = {label: own[:, column] for label, own in cells.items()}
+        return cls(tables, batch.index, absolute)
+
+    @classmethod
+    def of_decisions(cls, outputs: Outputs, groups: Tensor, batch: Batch, by_class: bool) -> "GroupValues":
+        """Whether each decision is made. Of two decisions, one mirrors the other."""
+        made = functional.one_hot(outputs.prediction, outputs.logits.shape[1])
+        return cls.of(made[:, 1:] if made.shape[1] == 2 else made, groups, batch, by_class)
+
+    def mean_interval(self, name: str) -> dict[str, float | None]:
+        """The 95% interval of the gap in means, as `<name>_low` and `<name>_high`."""
+        measure = gaps.largest_mean if self.absolute else gaps.mean_gap
+        return _ends(name, [measure(list(cells.values()), True, len(self.tables)) for cells in self.tables.values()])
+
+    def rate_interval(self, name: str) -> dict[str, float | None]:
+        """The same for values that are 0 or 1."""
+        comparisons = max(1, sum(math.comb(len(cells), 2) for cells in self.tables.values()))
+        counts = (
+            [np.bincount(own.astype(int), minlength=2) for own in cells.values()] for cells in self.tables.values()
+        )
+        return _ends(name, [gaps.rate_gap(np.array(own), comparisons, True) for own in counts])
+
+    def expected_gap(self, new: "GroupValues") -> float:
+        """The mean gap on new data with cells of `new`'s sizes, if it comes from the same population as these values.
+
+        A cell's new mean is taken as normal about its mean here, with variance s² (1 / n + 1 / n_new). A cell of one
+        borrows the others' s. Cells that either split lacks are left out, and tables are treated as independent.
+        """
+        random, largest = np.random.default_rng(0), np.zeros(DRAWS)
+        for key, cells in self.tables.items():
+            shared = [
+                (own, len(new.tables[key][label])) for label, own in cells.items() if label in new.tables.get(key, ())
+            ]
+            if shared:
+                overall = np.concatenate(list(cells.values())).var()
+                variances = [
+                    (own.var(ddof=1) if len(own) > 1 else overall) * (1 / len(own) + 1 / n) for own, n in shared
+                ]
+                means = random.normal([own.mean() for own, _ in shared], np.sqrt(variances), (DRAWS, len(shared)))
+                largest = np.maximum(largest, np.abs(means).max(axis=1) if self.absolute else np.ptp(means, axis=1))
+        return float(largest.mean())
+
+
+def _ends(name: str, figures: list[Metric]) -> dict[str, float | None]:
+    gap = gaps.largest(figures)
+    return {f"{name}_low": gap["low"], f"{name}_high": gap["high"]}
