@@ -32,6 +32,8 @@ def print_audit(result: Result, everything: bool = False) -> None:
     if not result["regression"]:
         worst = min((cell for cell in result["cells"] if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
         print(f"The worst cell is {cell_name(worst)}, with {worst['n']:,} samples.")
+    if result.get("cd_group_only", {}).get("value") is not None:
+        print("This model is given the group, so its predictions can change even where an edit changes nothing.")
     for note in quality_notes(result):
         print(sentence(note))
     if everything:
@@ -52,11 +54,16 @@ def print_achieved(achieved: Mapping[str, Mapping[str, float | None]]) -> None:
         if bound_split(name) in splits and bound_split(name) != split:
             return ""
         value, low, high = (achieved[split].get(name + end) for end in ("", *ENDS))
+        if value is None and ".expected_" in name:
+            return ""
         return amount_text(value, "n/a") + ("" if low is None else f" ({amount_text(low)} to {amount_text(high)})")
 
     if names := [name for name in achieved.get("test", ()) if not name.endswith(ENDS)]:
         print()
         print_table(["bounds and achieved values", *splits], [[n, *(text(n, s) for s in splits)] for n in names])
+    for name in names:
+        if bound_split(name) == "val" or ".expected_" in name:
+            print(f"{name}: {meaning(name)}.")
 
 
 def warnings(result: Result) -> list[str]:

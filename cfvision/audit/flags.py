@@ -43,9 +43,9 @@ FLAGS = (
     Flag("model_near_constant", "near-constant model", "°", "without the decision-maker, it is near-constant"),
     Flag("unanswered", "missing decisions", "#", "the model's answer stands in for deferred cases without a decision"),
     Flag("small_cells", "small cells", "§", "rates and gaps rest on few samples", of_data=True),
-    Flag("unreviewed_edits", "unreviewed edits", "?", "no review has confirmed that the pairs are valid", of_data=True),
-    Flag("lost_edits", "lost edits", "!", "CD covers only the samples whose edit was kept", of_data=True),
-    Flag("mixed_precision", "mixed precisions", "¶", "the runs compared were trained in different ones", of_data=True),
+    Flag("unreviewed_edits", "unreviewed edits", "◊", "no review has confirmed that the pairs are valid", of_data=True),
+    Flag("lost_edits", "lost edits", "∅", "CD covers only the samples whose edit was kept", of_data=True),
+    Flag("mixed_precision", "mixed precisions", "¶", "floating-point precision differs between runs", of_data=True),
 )
 FLAG_COLUMNS = [flag.column for flag in FLAGS]
 UNRANKED = [flag.column for flag in FLAGS if not flag.ranked]

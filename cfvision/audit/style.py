@@ -121,6 +121,6 @@ def save_captioned(figure: Figure, notes: Iterable[str], path: Path, warning: st
         fix_layout(figure)
         for legend in figure.legends:  # Or it would follow the page's edge down into the caption.
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        figure.text(0.01, 0, caption, va="top", fontsize=CAPTION_POINTS, color="#333333")
+        figure.text(0.01, -0.08 / figure.get_figheight(), caption, va="top", fontsize=CAPTION_POINTS, color="#333333")
         figure.text(0.01, 1, warning, va="bottom", weight="bold", color="#a33000")
         figure.savefig(partial, dpi=150, bbox_inches="tight")

@@ -92,13 +92,14 @@ class TextTable:
 def shown_columns(results: Results) -> list[str]:
     """The table's columns, but for those that no finished run has.
 
-    A bound on validation data comes with the value achieved there, and the CD of a model that reads groups with the
-    part that is due to that input.
+    A bound on validation data comes with the value achieved there, a test gap with the gap to expect, and the CD of a
+    model that reads groups with the part that is due to that input.
     """
     table, names = results.beside_published, []
     for name in results.spec.columns:
         names += [name, *[f"val.{bounded_figure(name)}"] * (bound_split(name) == "val")]
-        names += ["cd_group_only"] * (name in ("cd", "cd_balanced") and _has(table, "cd_group_only"))
+        companion = "cd_group_only" if name in ("cd", "cd_balanced") else name.replace(".", ".expected_")
+        names += [companion] * _has(table, companion)
     known = [name for name in names if _has(table, name) or _has(table, PUBLISHED + name)]
     return list(dict.fromkeys(known if table["seeds"].any() else names))
 

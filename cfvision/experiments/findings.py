@@ -7,7 +7,8 @@ import pandas as pd
 
 from cfvision.audit.display import sentence
 from cfvision.audit.flags import Record, data_flags, is_ranked, method_flags, setting_name, with_words
-from cfvision.audit.glossary import direction, is_cd, label, scale
+from cfvision.audit.glossary import direction, is_cd, label, meaning, scale
+from cfvision.errors import some
 from cfvision.experiments.cells import best_rows, number_text, shown_columns
 from cfvision.experiments.results import ROW, SETTING, Results
 
@@ -33,45 +34,61 @@ def findings(results: Results) -> list[Finding]:
 
 
 def _finding(results: Results, rows: Sequence[Record], names: Sequence[str]) -> Finding:
-    baseline = [row for row in rows if row["method"] == results.spec.baseline]
     ranks = {name: ranked for name in names if (ranked := best_rows(rows, name))}
     wins: dict[str, list[str]] = {}
     details = []
-    for name, (best, second, *rest) in ranks.items():
-        value = number_text(best[name], name)
-        equals = [row for row in (best, second, *rest) if number_text(row[name], name) == value]
-        leads = [_lead(results, best, second, name)]
-        leads += [_lead(results, best, row, name) for row in baseline if row in rest]
-        verb = "tie" if len(equals) > 1 else "is best" if leads[0][1] else "leads, but not surely,"
-        wins.setdefault(f"{_listed([_name(row) for row in equals])} {verb}", []).append(label(name))
-        opening = f"{label(name)} ({direction(name)} is better): {_name(best)} has {value}{'%' * (scale(name) == 100)}."
-        details.append(" ".join([opening, *(text for text, _ in leads)]))
+    for name, ranked in ranks.items():
+        verdict, detail = _contest(results, ranked, name)
+        wins.setdefault(verdict, []).append(_in_sentence(label(name)))
+        details.append(detail)
     if unranked := [_name(row) for row in rows if not is_ranked(row)]:
         details.append(f"Not ranked: {_listed(unranked)}.")
     if any(map(is_cd, ranks)):
         details += map(sentence, results.pair_clauses[rows[0]["data"]])
-    verdict = "; ".join(f"{who} on {_listed(metrics)}" for who, metrics in wins.items())
+    verdicts = "; ".join(f"{verdict} on {_listed(metrics)}" for verdict, metrics in wins.items())
     setting = with_words(setting_name(rows[0]), data_flags(*rows))
-    return Finding(f"{setting}: {verdict or 'there are no two methods to rank'}.", details)
+    return Finding(f"{setting}: {verdicts or 'there are no two methods to rank'}.", details)
 
 
-def _lead(results: Results, best: Record, rival: Record, name: str) -> tuple[str, bool]:
-    """A sentence on how far the best row is from another on the seeds that both have, and whether its lead is sure."""
-    found = _figure(results.differences_from(rival["method"], [name]), best, name)
-    if found is None:
-        return f"It shares no finished seed with {_name(rival)}.", False
-    sign = 1 if found["difference"] >= 0 else -1
-    low, high = sorted([sign * found["low"], sign * found["high"]])
-    side, unit = "higher" if sign > 0 else "lower", " points" * (scale(name) == 100)
-    text = f"That is {number_text(abs(found['difference']), name)}{unit} {side} than {_name(rival)}"
-    if found["seeds"] > 1:
-        sure = bool(low > 0) and side == direction(name)
-        interval = f"95% interval over {found['seeds']} seeds: {number_text(low, name)} to {number_text(high, name)}"
-        return f"{text} ({interval}), which {'holds across seeds' if sure else 'may be chance'}.", sure
+def _contest(results: Results, ranked: Sequence[Record], name: str) -> tuple[str, str]:
+    """A verdict on one figure, and the sentences behind it. A row is best only if its lead over every other holds."""
+    best, *rivals = ranked
+    value, behind = number_text(best[name], name), results.differences_from(best["method"], [name])
+    gaps = [_figure(behind, rival, name) for rival in rivals]
+    holds = [bool(gap and (gap["high"] < 0 if direction(name) == "higher" else gap["low"] > 0)) for gap in gaps]
+    about = f"{label(name)} ({_in_sentence(meaning(name))}; {direction(name)} is better)"
+    texts, doubts = [f"{about}: {_name(best)} has {value}{'%' * (scale(name) == 100)}."], []
+    for rival, gap, sure in zip(rivals, gaps, holds, strict=True):
+        if rival is rivals[0] or rival["method"] == results.spec.baseline:
+            texts.append(_lead(results, best, rival, gap, sure))
+        elif holds[0] and not sure:
+            doubts.append(_name(rival))
+    if doubts:
+        texts.append(f"Its lead over {some(doubts)} may be chance.")
+    equals = [_name(row) for row in ranked if number_text(row[name], name) == value]
+    verb = "tie" if len(equals) > 1 else "is best" if all(holds) else "leads, but not surely,"
+    return f"{_listed(equals)} {verb}", " ".join(texts)
+
+
+def _lead(results: Results, best: Record, rival: Record, gap: Record | None, sure: bool) -> str:
+    """How far the best row is from a rival. `gap` is the rival less the best, on the seeds that both have."""
+    if gap is None:
+        return f"It shares no finished seed with {_name(rival)}."
+    name, sign = gap["metric"], 1 if gap["difference"] >= 0 else -1
+    size = number_text(abs(gap["difference"]), name) + " points" * (scale(name) == 100)
+    text = f"That is {size} {'lower' if sign > 0 else 'higher'} than {_name(rival)}"
+    if gap["seeds"] > 1:
+        ends = " to ".join(number_text(end, name) for end in sorted([sign * gap["low"], sign * gap["high"]]))
+        verdict = "holds across seeds" if sure else "may be chance"
+        return f"{text} (95% interval over {gap['seeds']} seeds: {ends}), which {verdict}."
     ours, theirs = (_figure(results.all_intervals, row, name) for row in (best, rival))
-    apart = ours and theirs and (ours["low"] > theirs["high"] or ours["high"] < theirs["low"])
-    beyond = ", beyond the test split's sampling error; another seed may differ" if apart else ", which may be chance"
-    return f"{text} on one seed{beyond}.", False
+    if ours and theirs and (ours["low"] > theirs["high"] or ours["high"] < theirs["low"]):
+        return f"{text} on one seed, beyond the test split's sampling error. Another seed may differ."
+    return f"{text} on one seed, which may be chance."
+
+
+def _in_sentence(text: str) -> str:
+    return text[0].lower() + text[1:] if text[1].islower() else text
 
 
 def _figure(frame: pd.DataFrame, row: Record, name: str) -> Record | None:

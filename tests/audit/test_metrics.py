@@ -131,7 +131,7 @@ def test_empty_cells_are_named_and_left_out(capsys):
     assert values(result, "deo", "balanced_accuracy", "separation") == [0, 1, None]
     assert [tuple(cell.values()) for cell in result["empty_cells"]] == [("b", "1"), ("c", "0"), ("c", "1")]
     print_audit(result)
-    assert "group b × target 1" in capsys.readouterr().out
+    assert "b × target=1" in capsys.readouterr().out
 
 
 def test_a_filled_reference_replaces_the_prediction():

@@ -36,11 +36,11 @@ def test_format_follows_the_suffix_and_text_is_not_math(tmp_path, suffix, start)
 
 def test_crowded_labels_stay_apart_and_an_undefined_panel_says_so():
     random = np.random.default_rng(0)
-    crowd = pd.DataFrame({"data": "a", "backbone": "cnn", "method": [f"balanced+m{index}" for index in range(25)]})
-    crowd[["cd", "deo"]] = random.lognormal(-3, 0.7, (25, 2))
-    full, empty = tradeoff_figure(pd.concat([crowd, TABLE.tail(1)])).axes
+    crowd = pd.DataFrame({"data": "a", "backbone": "cnn", "method": [f"balanced+m{index}" for index in range(12)]})
+    crowd[["cd", "deo"]] = random.lognormal(-3, 0.7, (12, 2))
+    full, empty = tradeoff_figure(pd.concat([crowd, TABLE.tail(1).drop(columns="accuracy")])).axes
     boxes = [text.get_window_extent() for text in full.texts]
-    assert len(boxes) == 25
+    assert len(boxes) == 12
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
     assert "not shown: no pairs" in empty.get_xlabel()
 

@@ -185,6 +185,27 @@ def test_slurm_requeues_a_teacher_and_gives_the_local_table(
     pd.testing.assert_frame_equal(pd.read_csv(out / "table.csv"), expected, check_exact=True)
 
 
+@pytest.mark.slow
+def test_a_report_written_while_slurm_jobs_run_is_provisional_until_they_end(
+    slurm, write_table, gate, tmp_path, command, status, until
+):
+    out, cluster = tmp_path / "out", cluster_file(tmp_path, launcher="slurm", gpu=False, cores=1)
+    command("reproduce", write_table(methods={"erm": {}, "cp": GATED}), "--out", out, "--cluster", cluster, "--detach")
+    until(lambda: gate.reached.exists() and status(out)[TEACHER]["state"] == "done")
+    assert "Provisional: 1 of 2 runs finished" in command("report", out)
+    assert status(out)["cp on portraits, seed 0"]["state"] == "running"
+    early = pd.read_csv(out / "table.csv")
+    assert early[["seeds", "unfinished"]].to_numpy().tolist() == [[1, 0], [0, 1]]
+    assert "1 of 2 runs" in (out / "report.html").read_text("utf-8")
+
+    gate.open()
+    until(lambda: not call("squeue", "--noheader"))  # The last job writes the report again.
+    late = pd.read_csv(out / "table.csv")
+    assert (late["seeds"].tolist(), late["accuracy"][0]) == ([1, 1], early["accuracy"][0])
+    for path in (path for kind in ("csv", "md", "tex", "html") for path in out.glob(f"*.{kind}")):
+        assert "provisional" not in path.read_text("utf-8").lower()
+
+
 def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command, monkeypatch):
     table = write_table(
         {"optimizer": {"name": "sgd", "lr": 0.02}, "backbone": {"class_path": "smooth.Smooth", "widths": [4]}},

@@ -19,7 +19,7 @@ RUNS = pd.DataFrame(
         for seed, own in enumerate(POINTS[point])
     ],
     columns=["point", "seed", "accuracy", "cd", "deo", "near_constant"],
-)
+).assign(worse_than_chance=False)
 BASELINE = pd.DataFrame({"point": "", "accuracy": [0.88, 0.92]})
 
 
@@ -40,6 +40,11 @@ def test_rules_choose_by_means_over_seeds_and_never_a_constant(rule, point, rema
     assert select(RUNS, RUNS, BASELINE, Selection(**rule)) == (point, remark)
 
 
+def test_a_point_that_is_worse_than_chance_on_a_seed_does_not_compete():
+    runs = RUNS.assign(worse_than_chance=RUNS.index == 7)
+    assert select(RUNS, runs, BASELINE, Selection(metric="cd")) == ("steady", "")
+
+
 def test_a_point_that_lacks_a_seed_does_not_compete():
     finished = RUNS.drop(index=3)
     assert select(RUNS, finished, BASELINE, Selection(metric="cd")) == ("strong", "4 of 5 grid points finished")
@@ -47,7 +52,8 @@ def test_a_point_that_lacks_a_seed_does_not_compete():
 
 def test_nothing_is_chosen_without_grounds():
     rule = Selection(metric="cd", accuracy=0.98)
-    assert select(RUNS, RUNS.assign(near_constant=True), BASELINE, rule) == (None, "every grid point is near-constant")
+    remark = "every grid point is near-constant or worse than chance"
+    assert select(RUNS, RUNS.assign(near_constant=True), BASELINE, rule) == (None, remark)
     assert select(RUNS, RUNS, BASELINE[:0], rule)[0] is None
     assert select(RUNS, RUNS.drop(columns="cd"), BASELINE, rule)[0] is None
 

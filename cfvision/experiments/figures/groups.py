@@ -25,7 +25,7 @@ AXIS = "Test accuracy (%), higher is better. Bars: 95% interval for the cell's s
 
 
 class GroupRates(TableFigure):
-    """Each group's test accuracy in each class, in a panel for each method. With two classes, DEO is the widest gap."""
+    """Each group's test accuracy in each class, in a panel for each method."""
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ from cfvision.experiments.figures.canvas import method_keys, panels, styles
 from cfvision.experiments.results import Results
 
 PUBLISHED: Style = {"linestyle": ":", "marker": "x"}
-DASHES = ("-", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
+DASHES: tuple[Any, ...] = ("-", "--", "-.", (0, (6, 2, 1, 2, 1, 2)), (0, (10, 3)))
 
 
 class Sweep(TableFigure):

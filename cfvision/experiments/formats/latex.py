@@ -34,6 +34,8 @@ SYMBOLS = {
     "‡": r"$\ddagger$",
     "§": r"$\mathsection$",
     "¶": r"$\mathparagraph$",
+    "◊": r"$\diamond$",
+    "∅": r"$\emptyset$",
     "°": r"$^\circ$",
     "′": "$'$",
     "²": "$^2$",

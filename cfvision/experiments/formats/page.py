@@ -123,7 +123,7 @@ def _cell(cell: TextCell) -> str:
 def _figure(path: Path) -> str:
     """A figure shrinks to the page only as far as it stays legible, and then scrolls."""
     with Image.open(path) as image:
-        size = f'width="{round(0.75 * image.width)}" style="min-width: {round(0.5 * image.width)}px"'
+        size = f'width="{round(0.75 * image.width)}" style="min-width: {round(0.3 * image.width)}px"'
     source = f"data:image/png;base64,{b64encode(path.read_bytes()).decode()}"
     image_tag = f'<img alt="{escape(path.stem.replace("-", " "))}" {size} src="{source}">'
     return f'<figure class="scroll" tabindex="0">{image_tag}</figure>'
