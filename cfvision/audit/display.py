@@ -84,14 +84,14 @@ def sentence(clause: str) -> str:
 
 def _print_metrics(result: Result, names: Sequence[str], title: str) -> None:
     shown = [name for name in names if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN)]
-    texts = [figure_text(result[name], percent=scale(name) == 100) for name in shown]
-    legend = "↑ higher is better, ↓ lower"
-    width = max(map(len, [legend, *map(meaning, shown)]))
-    rows = [
-        [label(name) + ARROWS[direction(name)], *text, meaning(name).ljust(width)]
-        for name, text in zip(shown, texts, strict=True)
-    ]
-    print_table(["Metric", "Value", "95% interval", legend.ljust(width)], rows, title)
+    rows = [("Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)")]
+    for name in shown:
+        value, interval = figure_text(result[name], percent=scale(name) == 100)
+        rows.append((label(name) + ARROWS[direction(name)], value, interval, meaning(name)))
+    first, second, third, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    print(title)
+    for name, value, interval, text in rows:
+        print(f"{name:{first}}  {value:>{second}}  {interval:>{third}}  {text}")
 
 
 def _deferral_warnings(deferral: Result) -> list[str]:

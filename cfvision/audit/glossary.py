@@ -142,7 +142,7 @@ def meaning(name: str) -> str:
 
 def direction(name: str) -> str:
     """`higher` or `lower`, whichever is better, or nothing if neither is."""
-    if name.rpartition(".")[2] not in RANKED:
+    if name.rpartition(".")[2] not in RANKED or name.startswith("val."):
         return ""
     return "higher" if name.endswith(HIGHER_IS_BETTER) else "lower"
 

@@ -37,7 +37,7 @@ STYLE: dict[Any, Any] = {
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
 MARKERS = "os^DvPX<>p*"
 GREY = "#555555"
-CAPTION_POINTS, CAPTION_LETTERS_PER_INCH, LEGEND_LETTERS_PER_INCH = 7.5, 17, 13
+CAPTION_POINTS, CAPTION_LETTERS_PER_INCH, LEGEND_LETTERS_PER_INCH = 7.5, 17, 14
 
 
 def method_styles(methods: Iterable[object]) -> dict[str, Style]:

@@ -235,8 +235,10 @@ def _mean(row: Record, name: str, prefix: str = "") -> TextCell:
     value, deviation = row.get(prefix + name), row.get(f"{prefix}{name}_sd")
     if value is None or pd.isna(value):
         return TextCell("n/a")
-    spread = "" if deviation is None or pd.isna(deviation) else f"± {number_text(deviation, name)}"
-    return TextCell(number_text(value, name), spread)
+    if deviation is None or pd.isna(deviation):
+        return TextCell(number_text(value, name))
+    beyond_rounding = deviation * (deviation > 1e-5 * abs(value))
+    return TextCell(number_text(value, name), f"± {number_text(beyond_rounding, name)}")
 
 
 def _result(row: Record, name: str, best: list[Record]) -> TextCell:

@@ -312,7 +312,7 @@ def test_a_bound_on_validation_data_stands_beside_that_splits_gap(tmp_path):
         "layer: pooled gap ↓": "0.55",
         "layer: expected pooled gap": "0.4",
         "layer: pooled gap bound, on validation data": "0.01",
-        "layer: pooled gap, on validation data ↓": "0.009",
+        "layer: pooled gap, on validation data": "0.009",
     }
     assert results.intervals[["value", "low", "high"]].to_numpy().tolist() == [[0.55, 0.1, 0.9]]
 

@@ -52,6 +52,7 @@ class Curves(TableFigure):
                     axes = next(places)
                     self._panel(axes, runs, column, looks)
                     axes.set(xlabel=ACROSS[self.across], ylabel=title)
+                    axes.locator_params(axis="x", integer=True)
                     axes.set_title("" if number else panel_title(results, data, backbone))
             bound = [Line2D([], [], **BOUND)] * (f"train/{self.constraint}.bound" in history)
             add_legend(figure, [*method_keys(results, history["method"]), *bound, band_key(results)])
