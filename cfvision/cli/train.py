@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.cli.audit import print_run
+    from cfvision.cli.audit import print_run, stored_audit
     from cfvision.config.settings import parse_overrides
     from cfvision.training.resolve import make_way, resolve
 
@@ -49,5 +49,5 @@ def run(args: argparse.Namespace) -> None:
     folder = train(config, args.out)
     if not is_first_process(config.machine):
         return
-    print_run(folder, folder.audit() | {"achieved": folder.achieved()})
+    print_run(folder, stored_audit(folder))
     log.info(f"The run is in {folder.path}.")

@@ -257,7 +257,7 @@ class Results:
     def _named(self, run: str) -> dict[str, Any]:
         """A run's test cells and notes, with its groups and classes named."""
         schema, result = self.folder(run).schema(), self.audit(run)
-        part = {key: result[key] for key in ("groups", "classes", "cells", "notes") if key in result}
+        part: dict[str, Any] = {key: result[key] for key in ("groups", "classes", "cells", "notes") if key in result}
         return with_names(part, schema.target, schema.group_columns, schema.group_values)
 
     def _measure(self, split: str) -> pd.DataFrame:

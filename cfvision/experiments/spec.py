@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NonNegativeInt
 
-from cfvision.audit.display import AMOUNTS, RATES
+from cfvision.audit.glossary import AMOUNTS, RATES
 from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
 from cfvision.config.settings import STRICT, merge, validate
 from cfvision.errors import UserError, choose, fold, some

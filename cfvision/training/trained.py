@@ -141,7 +141,7 @@ class TrainedModel:
         self, manifest: Manifest, readers: Readers, split: str, roles: Collection[str], fit_rules: bool = False
     ) -> tuple[Batch, list[View]]:
         """A split's labels and its views after the rules, which are first fitted on it if `fit_rules` is set."""
-        batch, views = infer_split(self.model, manifest, readers, split, roles, self.keep)
+        batch, views = infer_split(self.model, manifest, readers, split, roles, self.keep, group_only=self.needs_groups)
         return batch, self.apply_rules(batch, views, fit_rules)
 
     def apply_rules(self, batch: Batch, views: list[View], fit: bool = False) -> list[View]:

@@ -317,6 +317,13 @@ def test_a_bound_on_validation_data_stands_beside_that_splits_gap(tmp_path):
     assert results.intervals[["value", "low", "high"]].to_numpy().tolist() == [[0.55, 0.1, 0.9]]
 
 
+def test_cd_brings_the_part_that_the_group_input_causes(tmp_path):
+    rows = {"erm": runs(5), "layer": [{"test": predictions().eval("group_only_prediction = cf_prediction")}]}
+    table = main_table(Results.open(write_plan(tmp_path, rows, columns=["cd"])))
+    assert table.columns == ["CD (%) ↓", "CD from the group input (%)"]
+    assert [line[3:] for line in table.lines()] == [["2.0", "n/a"], ["2.0", "2.0"]]
+
+
 def test_a_runs_audit_names_its_cells_and_puts_the_quality_of_its_pairs_beside_cd(tmp_path, command):
     unseen = {"editor": "sketcher", "screening": None, "lost": {}, "caveats": []}
     write_run(

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import TypeVar, cast
+from operator import itemgetter
+from typing import Literal, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from cfvision.models.task import Outputs
 from cfvision.training.step.distributed import ALONE, Processes
 
 Item = TypeVar("Item")
+GROUP_ONLY: Literal["group_only"] = "group_only"
 
 
 @contextmanager
@@ -78,14 +80,14 @@ class View:
     """The outputs for one version of some of a split's samples: as they are, edited, or as a pair's factual side.
 
     Attributes:
-        role: The twins' role; None for the samples themselves.
+        role: The twins' role; None for the samples themselves; `group_only` for them under their twins' groups.
         factual: Whether this is the factual side of those twins.
         at: The samples' positions within the split.
         group: The group that each input shows.
         outputs: The outputs.
     """
 
-    role: Role | None
+    role: Role | Literal["group_only"] | None
     factual: bool
     at: Rows
     group: Tensor
@@ -114,10 +116,10 @@ def predict_views(
 def join_views(manifest: Manifest, split: str, pieces: list[View]) -> tuple[Batch, list[View]]:
     """The labels of as much of a split as was seen, and its views: first the samples themselves, then their twins."""
     views = []
-    for role, factual in product([None, *manifest.twins], [False, True]):
+    for role, factual in product([None, *manifest.twins, GROUP_ONLY], [False, True]):
         if own := [piece for piece in pieces if (piece.role, piece.factual) == (role, factual)]:
             at, group = np.concatenate([piece.at for piece in own]), torch.cat([piece.group for piece in own])
-            views.append(View(role, factual, at, group, Outputs.cat([piece.outputs for piece in own])))
+            views.append(replace(own[0], at=at, group=group, outputs=Outputs.cat([piece.outputs for piece in own])))
     return labels(manifest, manifest.rows(split)[views[0].at], pairs=any(view.role == "cf" for view in views)), views
 
 
@@ -129,13 +131,25 @@ def infer_split(
     roles: Collection[str],
     keep: Collection[str] = (),
     processes: Processes = ALONE,
+    group_only: bool = False,
 ) -> tuple[Batch, list[View]]:
-    """A split's labels, and its views with the twins of these roles."""
+    """A split's labels, and its views with the twins of these roles.
+
+    `group_only` adds the paired samples as they are, under their twins' groups. For a model that reads groups, it
+    tells how much of CD needs no edit.
+    """
     rows = manifest.rows(split)
     batches = SplitBatches(manifest, readers, rows, roles, model.device, processes.rank, processes.world_size)
     pieces = []
     for batch in read_ahead(batches.__getitem__, len(batches)):
-        pieces += predict_views(model, batch, keep, processes)
+        views = predict_views(model, batch, keep, processes)
+        pieces += views
+        for twins in (view for view in views if group_only and view.role == "cf" and not view.factual):
+            samples, paired = views[0], torch.from_numpy(twins.at - views[0].at[0])
+            if model.head.needs_groups:
+                regrouped = replace(batch[0], group=samples.group.index_put((paired,), twins.group))
+                (samples,) = predict_views(model, [regrouped], keep, processes)
+            pieces.append(View(GROUP_ONLY, False, twins.at, twins.group, samples.outputs.map(itemgetter(paired))))
     return join_views(manifest, split, pieces)
 
 
@@ -172,7 +186,8 @@ def predictions_frame(
 
     def view_columns(view: View) -> pd.DataFrame:
         columns = output_columns(view.outputs, schema)
-        known = ViewLabels(None if view.factual else view.role, view.group, view.extras(batch), schema.classes)
+        edit = None if view.factual or view.role == GROUP_ONLY else view.role
+        known = ViewLabels(edit, view.group, view.extras(batch), schema.classes)
         for rule in (rules or {}).values():
             columns = cast(Rule, rule).finish_columns(columns, known)
         return columns

@@ -36,6 +36,20 @@ def test_a_stacked_run_meets_its_bound_and_predicts_one_image_as_in_its_test_spl
     assert alone["score"][0] == pytest.approx(test["score"][0], abs=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["thresholds --rules.thresholds.eps 0.4", "fairness-layer", "erm"])
+def test_the_cd_that_the_group_input_causes_alone_is_measured(train, method, command, monkeypatch):
+    monkeypatch.setattr("cfvision.data.loaders.evaluation_batch_size", lambda *_: 25)
+    folder = train(f"--method {method} --optimizer.lr 0.02")
+    found, shown = folder.audit()["cd_group_only"]["value"], command("audit", folder.path)
+    trained, test = TrainedModel.load(folder.path), pd.read_csv(folder.predictions("test"), dtype=str)
+    manifest = run_manifest(trained.config)
+    other = trained.predict(manifest.inputs.take(manifest.rows("test")), list(test["cf_group"]))
+    flips = (other["prediction"] != test["prediction"]).mean()
+    assert (flips > 0) == ("CD from the group input" in shown) == (method != "erm")
+    assert found == (pytest.approx(flips) if flips else None)
+
+
 def test_the_papers_protocol_and_thresholds_stack(train):
     folder = train("--method fairness-layer+thresholds --rules.layer.mode batch --rules.thresholds.eps 0.1")
     achieved = folder.achieved()
