@@ -70,11 +70,12 @@ def as_frame(source: pd.DataFrame | str | PathLike[str] | None, arrays: Mapping[
 
 
 def near_misses(frame: pd.DataFrame) -> list[str]:
-    """A remark on each unused column whose name is close to that of an absent one."""
+    """A remark on each unused column whose name is close to that of an absent one, but for a run's twins' scores."""
     absent = [name for name in (*USUAL, "decision" if "deferred" in frame else "deferred") if name not in frame]
     return [
         f"The column {written!r} is not used. If it is {name}, rename it."
         for written in frame.columns.difference(REQUIRED + OPTIONAL)
+        if not (written.startswith(tuple(f"{edit}_" for edit in EDITS)) and written.endswith("_score"))
         for name in get_close_matches(fold(written), absent, n=1, cutoff=0.7)
     ]
 

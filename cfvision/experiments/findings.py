@@ -66,7 +66,14 @@ def _contest(results: Results, ranked: Sequence[Record], name: str) -> tuple[str
     if doubts:
         texts.append(f"Its lead over {some(doubts)} may be chance.")
     equals = [_name(row) for row in ranked if number_text(row[name], name) == value]
-    verb = "tie" if len(equals) > 1 else "is best" if all(holds) else "leads, but not surely,"
+    if len(equals) > 1:
+        verb = "tie"
+    elif all(holds):
+        verb = "is best"
+    elif best["seeds"] == 1 and all(_apart(results, best, rival, name) for rival in rivals):
+        verb = "leads clearly, for this one seed,"
+    else:
+        verb = "leads, but not surely,"
     return f"{_listed(equals)} {verb}", " ".join(texts)
 
 
@@ -81,10 +88,16 @@ def _lead(results: Results, best: Record, rival: Record, gap: Record | None, sur
         ends = " to ".join(number_text(end, name) for end in sorted([sign * gap["low"], sign * gap["high"]]))
         verdict = "holds across seeds" if sure else "may be chance"
         return f"{text} (95% interval over {gap['seeds']} seeds: {ends}), which {verdict}."
-    ours, theirs = (_figure(results.all_intervals, row, name) for row in (best, rival))
-    if ours and theirs and (ours["low"] > theirs["high"] or ours["high"] < theirs["low"]):
+    if _apart(results, best, rival, name):
         return f"{text} on one seed, beyond the test split's sampling error. Another seed may differ."
     return f"{text} on one seed, which may be chance."
+
+
+def _apart(results: Results, best: Record, rival: Record, name: str) -> bool:
+    """Whether the whole interval of the best row's first seed is better than the rival's."""
+    ours, theirs = (_figure(results.all_intervals, row, name) for row in (best, rival))
+    lower, higher = (ours, theirs) if direction(name) == "lower" else (theirs, ours)
+    return bool(lower and higher and lower["high"] < higher["low"])
 
 
 def _in_sentence(text: str) -> str:

@@ -36,6 +36,11 @@ def test_an_unseen_editors_cd_is_computed_as_cd_is(frame):
     assert (unseen["unseen_pairs"], unseen["cd"]["value"], usual["cd_unseen"]["value"]) == (266, None, None)
 
 
+def test_a_twins_score_is_not_taken_for_a_misspelt_column(frame):
+    notes = audit(frame.assign(group_only_deferral_score=0.5, unseen_predicton=1))["notes"]
+    assert notes == ["The column 'unseen_predicton' is not used. If it is unseen_prediction, rename it."]
+
+
 @pytest.mark.parametrize(
     ("sizes", "right", "flagged"),
     [

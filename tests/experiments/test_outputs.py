@@ -276,7 +276,8 @@ def test_the_top_says_who_is_best_by_how_much_and_how_surely(tmp_path):
 def test_an_unsure_lead_is_not_called_best(tmp_path, rows, words):
     out = write_plan(tmp_path, {method: runs(*errors) for method, errors in rows.items()}, columns=["deo"])
     (finding,) = findings(Results.open(out))
-    assert finding.headline == "toy · cnn: cp leads, but not surely, on DEO."
+    verb = "leads clearly, for this one seed," if "beyond" in words else "leads, but not surely,"
+    assert finding.headline == f"toy · cnn: cp {verb} on DEO."
     assert words in finding.details[0]
 
 
