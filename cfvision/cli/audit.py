@@ -50,9 +50,7 @@ def run(args: argparse.Namespace) -> None:
 
 def stored_audit(folder: "RunFolder", split: str = "test") -> dict[str, Any]:
     """The audit of a run's saved predictions, with the quality of its pairs and what its parts reported."""
-    from cfvision.audit.pair_quality import with_pair_quality
-
-    return with_pair_quality(folder.audit(split), folder.info().get("data", {})) | {"achieved": folder.achieved()}
+    return folder.audit(split) | {"achieved": folder.achieved()}
 
 
 def print_run(folder: "RunFolder", result: dict[str, Any], split: str = "test", everything: bool = False) -> None:

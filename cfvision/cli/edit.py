@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> None:
     elif cluster:
         _launch(args, manifest, recipe, compute, cluster)
     else:
-        _show(edit_pairs(manifest, recipe, args.out, compute, shard), args, manifest)
+        show_summary(edit_pairs(manifest, recipe, args.out, compute, shard), args, manifest)
 
 
 def _launch(
@@ -108,14 +108,14 @@ def _launch(
     ledger, before = Ledger(out / "jobs"), len(store.records())
     tasks = job.tasks(cluster, ledger, compute)
     if not all(task.done for task in tasks):
-        fetch_weights([], [recipe])
+        fetch_weights([], [job])
     launch(tasks, ledger, out, cluster)
     if (states := watch(tasks, ledger, args.out, cluster, args.detach)) is None:
         return
     require_done(states, args.out)
     # Nothing is left to make, so this checks the folder against the recipe and counts it.
     report = edit_pairs(manifest, recipe, out, Compute(precision=compute.precision or store.stored_info()["precision"]))
-    _show(replace(report, made=report.planned - before), args, manifest)
+    show_summary(replace(report, made=report.planned - before), args, manifest)
 
 
 def _recipe(args: argparse.Namespace, manifest: "Manifest") -> "Recipe":
@@ -141,7 +141,7 @@ def _like(folder: Path, options: Settings) -> Settings:
     from cfvision.utils.files import read_versioned
 
     info = read_versioned(folder / INFO, FORMAT)
-    if not isinstance(info.get("recipe"), dict):
+    if "split" not in (info.get("recipe") or {}):
         raise UserError(f"{folder / INFO} has no recipe for --like to follow.")
     settings = {name: value for name, value in info["recipe"].items() if name not in WHAT_CHANGES}
     other = editor_defaults(options["editor"], options.get("revision")) if "editor" in options else None
@@ -150,11 +150,12 @@ def _like(folder: Path, options: Settings) -> Settings:
     return settings | {"revision": None if "editor" in options else info.get("revision")}
 
 
-def _show(report: "EditSummary", args: argparse.Namespace, manifest: "Manifest") -> None:
+def show_summary(report: "EditSummary", args: argparse.Namespace, manifest: "Manifest", **more: object) -> None:
+    """Print a folder's counts. `more` is added to the JSON."""
     losses = report.losses()
     if args.json:
         state = {"complete": report.complete, "planned": report.planned, "finished": len(report.table)}
-        print_json(state | {"made": report.made, "groups": losses.to_dict("records")})
+        print_json(state | {"made": report.made, "groups": losses.to_dict("records")} | more)
     else:
         rows = (
             [

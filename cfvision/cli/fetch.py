@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> None:
 
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    from cfvision.experiments.edits import table_recipe
+    from cfvision.experiments.edits import EditEntry
     from cfvision.experiments.plan import configure
     from cfvision.experiments.weights import fetch_weights
     from cfvision.training.resolve import teacher_config
@@ -25,8 +25,8 @@ def run(args: argparse.Namespace) -> None:
     for config in configs:  # It grows by each teacher, and so by teachers' teachers.
         if config.teacher and not config.teacher.run:
             configs.append(teacher_config(config))
-    recipes = [table_recipe(entry, args.editor) for label in spec.data for entry in spec.edits.get(label, ())]
-    if names := fetch_weights(configs, recipes):
+    entries = [EditEntry.read(entry, args.editor) for label in spec.data for entry in spec.edits.get(label, ())]
+    if names := fetch_weights(configs, entries):
         print(*names, sep="\n")
         log.info(f"These are in {HF_HUB_CACHE}. On nodes without a network, set HF_HUB_OFFLINE=1.")
     else:

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from cfvision.cli.options import add_data_arguments, data_settings
-from cfvision.config.presets import preset_path, read_yaml
 from cfvision.utils.terminal import log
 
 
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--region", metavar="face | whole | MASK", help="where edits may change the image (default: the face, if known)"
     )
-    add("--size", type=int, metavar="N", help="a multiple of 32 (default: 64, or 32 for data sets of that size)")
+    add("--size", type=int, metavar="N", help="a multiple of 32 (default: 64; 32 for portraits)")
     add("--steps", type=int, metavar="N", help="default at 64 px: one for each training image, up to 14,000")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--device", metavar="NAME", help="such as cuda:1 or cpu (default: the GPU, if there is one)")
@@ -30,15 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.config.settings import validate
     from cfvision.data.loading import load_manifest
-    from cfvision.editing.learned.settings import EditorSettings, default_size
+    from cfvision.editing.learned.settings import EditorSettings, editor_settings
 
-    data = data_settings(args)
     given = {name: value for name in EditorSettings.model_fields if (value := getattr(args, name)) is not None}
     given["keep"] = [name.strip() for name in args.keep.split(",")] if args.keep else []
-    size = default_size(read_yaml(preset_path("data", args.data)).get("image_size"))
-    settings, manifest = validate(EditorSettings, {"size": size} | given), load_manifest(data, args.root)
+    manifest = load_manifest(data_settings(args), args.root)
+    settings = editor_settings(manifest, given)
 
     from cfvision.editing.learned.fit import fit_editor
 

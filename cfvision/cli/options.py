@@ -55,7 +55,10 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", nargs="+", default=[], metavar="LABEL", help="keep these data, backbones or methods")
     parser.add_argument("--editor", metavar="HUB_ID | DIR", help="for the table's edits, in place of their recipes'")
     parser.set_defaults(overrides=[])
-    parser.epilog = "Any setting of `cfvision train` can follow, and applies to every run: --epochs 2."
+    parser.epilog = (
+        "Any setting of `cfvision train` can follow, and applies to every run: --epochs 2. "
+        "So can those of the table's editors and screening: --fit.steps 500, --screen.limit 200."
+    )
 
 
 def add_cluster_arguments(parser: argparse._ActionsContainer) -> None:
@@ -68,12 +71,13 @@ def add_cluster_arguments(parser: argparse._ActionsContainer) -> None:
 def chosen_table(args: argparse.Namespace) -> tuple["TableSpec", Settings]:
     """The table that the options name, and the settings that they give every run."""
     from cfvision.config.settings import merge, parse_overrides
-    from cfvision.experiments.spec import load_table, narrow, overridden
+    from cfvision.experiments.spec import load_table, narrow, overridden, with_edit_settings
 
     spec = narrow(load_table(args.table, args.scale, args.seeds), args.only)
     overrides = parse_overrides(args.overrides) | ({"root": str(args.root)} if args.root else {})
     overrides = merge({"machine.devices": overrides.pop("devices")} if "devices" in overrides else {}, overrides)
-    return overridden(spec, overrides), overrides
+    spec = overridden(spec, overrides)
+    return with_edit_settings(spec, {name: overrides.pop(name, {}) for name in ("fit", "screen")}), overrides
 
 
 def chosen_cluster(args: argparse.Namespace) -> "Cluster | None":

@@ -5,42 +5,85 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cfvision.cli.options import add_data_arguments, data_settings
+from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.errors import UserError
-from cfvision.utils.terminal import log, print_table
+from cfvision.utils.terminal import log, print_json, print_table
 
 if TYPE_CHECKING:
-    import pandas as pd
     import torch
 
-    from cfvision.editing.screening import Judge
+    from cfvision.editing.judges import Judge
+
+FIGURES = {
+    "changed": "changed",
+    "target_kept": "target kept",
+    "size": "size",
+    "attribute_judge_accuracy": "attribute's judge",
+    "target_judge_accuracy": "target's judge",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pairs", type=Path, metavar="PAIRS_DIR")
+    add_data_arguments(parser)
+    add("--limit", metavar="N | all", help="the most pairs to score, drawn from the test split (with --data: 1,000)")
+    add("--region", metavar="face | whole | MASK", help="what the attribute's judge sees (default: what may change)")
     add("--attribute-run", type=Path, metavar="RUN_DIR", help="a run that predicts the attribute that was edited")
     add("--target-run", type=Path, metavar="RUN_DIR", help="a run that predicts the target")
-    add("--encoder", default="facebook/dinov2-small", metavar="HUB_ID | DIR | none", help="default: %(default)s")
+    add("--encoder", default=DEFAULT_ENCODER, metavar="HUB_ID | DIR | none", help="default: %(default)s")
     add("--min-similarity", type=float, default=0.5, metavar="X", help="the least cosine that passes (%(default)s)")
     add("--device", metavar="NAME", help="such as cuda:1 or cpu (default: the GPU, if there is one)")
+    add("--json", action="store_true", help="print the summary as JSON")
+    parser.set_defaults(overrides=[])
+    parser.epilog = "With --data, judges are fitted on its training images, and no run is needed."
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.data.pairs.folder import SCREENING, PairFolder
+    from cfvision.data.loading import load_manifest
+    from cfvision.data.pairs.folder import SCREENING, SUMMARY, SUMMARY_FORMAT, PairFolder
     from cfvision.editing.compute import find_device
-    from cfvision.editing.screening import screen
+    from cfvision.editing.screening import Encoder, screen
+    from cfvision.editing.screening_report import SHEET
+    from cfvision.utils.files import read_versioned
 
-    folder, device = PairFolder.open(args.pairs), find_device(args.device)
+    folder, limit, no_encoder = PairFolder.open(args.pairs), _limit(args), args.encoder.lower() == "none"
+    if args.data and no_encoder:
+        raise UserError("The judges that --data fits need an --encoder.")
+    manifest = None
+    if args.data or args.overrides or args.root or args.target or args.group or args.region:
+        args.target, args.group = args.target or folder.info.get("target"), args.group or folder.info.get("group")
+        manifest = load_manifest(data_settings(args), args.root)
+    device = find_device(args.device)
     attribute, target = (_classifier(path, device) if path else None for path in (args.attribute_run, args.target_run))
-    encoder = None
-    if args.encoder.lower() != "none":
-        from cfvision.editing.encoder import load_encoder
+    if no_encoder:
+        screen(folder, attribute, target, None, args.min_similarity, limit)
+    else:
+        from cfvision.editing.encoder import ImageEncoder
+        from cfvision.editing.screening_job import screen_with_data
 
-        encoder = load_encoder(args.encoder, device)
-    _show(screen(folder, attribute, target, encoder, args.min_similarity))
-    log.info(
-        f"The scores are in {args.pairs / SCREENING}. `cfvision train --screened true` uses the pairs that passed."
-    )
+        encoder = ImageEncoder(args.encoder, device)
+        if manifest:
+            screen_with_data(folder, manifest, encoder, limit, args.region, attribute, target, args.min_similarity)
+        else:
+            screen(folder, attribute, target, Encoder(encoder.name, encoder.embed_files), args.min_similarity, limit)
+    summary = read_versioned(args.pairs / SUMMARY, SUMMARY_FORMAT)
+    if args.json:
+        print_json(summary)
+    else:
+        _show(summary)
+    log.info(f"Look at {args.pairs / SHEET}. Each pair's scores are in {SCREENING} beside it.")
+
+
+def _limit(args: argparse.Namespace) -> int | None:
+    if args.limit is None:
+        return DEFAULT_LIMIT if args.data else None
+    if args.limit.lower() == "all":
+        return None
+    if not args.limit.isdecimal() or int(args.limit) < 1:
+        raise UserError(f"--limit is {args.limit!r}, and must be a number of pairs, or all.")
+    return int(args.limit)
 
 
 def _classifier(path: Path, device: "torch.device") -> "Judge":
@@ -49,7 +92,7 @@ def _classifier(path: Path, device: "torch.device") -> "Judge":
 
     from cfvision.data.cache import Uncached
     from cfvision.data.sources import Files
-    from cfvision.editing.screening import Judge
+    from cfvision.editing.judges import Judge
     from cfvision.training.evaluation.inference import infer
     from cfvision.training.trained import TrainedModel
 
@@ -67,12 +110,16 @@ def _classifier(path: Path, device: "torch.device") -> "Judge":
     return Judge(str(path), schema.target, schema.classes, probabilities)
 
 
-def _show(table: "pd.DataFrame") -> None:
-    from cfvision.editing.screening import SCORES
+def _show(summary: dict[str, Any]) -> None:
+    def text(figure: dict[str, float | None]) -> str:
+        value, low, high = (None if own is None else f"{100 * own:.1f}" for own in figure.values())
+        return "n/a" if value is None else f"{value}% ({low or 0} to {high or 100})"
 
-    scores = [name for name in SCORES if table[name].notna().any()]
-    rows = []
-    for (split, group), part in table.groupby(["split", "group"]):
-        passed = f"{(part['passed'] == 'true').mean():.1%}" if split in ("train", "") else "not filtered"
-        rows.append([split, group, f"{len(part):,}", passed, *(f"{part[name].mean():.2f}" for name in scores)])
-    print_table(["split", "group", "pairs", "passed", *scores], rows, "Screening (model-labelled; mean scores)", 2)
+    columns = [own for own in summary["directions"] if own["to"]]
+    rows = [["all", f"{summary['pairs']:,}", *(text(summary[name]) for name in FIGURES)]]
+    rows += [[f"to {own['to']}", f"{own['pairs']:,}", *(text(own[name]) for name in FIGURES)] for own in columns]
+    splits = " and ".join(filter(None, summary["splits"])) or "all"
+    header = [summary["attribute"] or "edits", "pairs", *FIGURES.values()]
+    print_table(header, rows, f"Screening of {splits} pairs (model-labelled, with 95% intervals)")
+    print("\nChanged: the judge sees the new value. Target kept: its judge gives both sides the same answer.")
+    print("Size: the mean change of a pixel. A judge's accuracy is measured on the originals.")

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
+from cfvision.config.presets import Settings
 from cfvision.data.decisions.attach import attach_decisions
 from cfvision.data.decisions.decision_maker import DecisionMaker
 from cfvision.data.inject import Injection, inject
@@ -20,6 +21,9 @@ from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files, Source
 from cfvision.data.splits import subsample
 from cfvision.errors import UserError, choose, some
+
+FACE_EDITOR: Settings = {"typical": 4.0, "change_weight": 0.4}
+"""Groups overlap in photographs of faces, so an edit has to go further there before it reads as the other group."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class DataSet(ABC):
     decision_maker: DecisionMaker | None = None
 
     terms: ClassVar[str] = ""
+    editor: ClassVar[Settings] = {}
+    """Its own defaults for `cfvision fit-editor`."""
     side_information: ClassVar[tuple[str, ...] | None] = None
     """What the data set's usual simulated decision-maker also sees; None if it has none."""
 
@@ -129,12 +135,8 @@ class DataSet(ABC):
                 raise UserError(f"The group needs at least one column, and cannot include the target, {target}.")
             frame["group"], group_values = encode_groups(table[columns], table["id"], samples.orders)
             schema = Schema(target, classes, columns, group_values)
-        about: dict[str, Any] = {
-            "notes": samples.notes,
-            "terms": self.terms,
-            "face": None if self.inject else samples.face,
-        }
-        return Manifest(self.name, frame, attributes, samples.inputs, schema, **about)
+        manifest = Manifest(self.name, frame, attributes, samples.inputs, schema, notes=samples.notes, terms=self.terms)
+        return manifest if self.inject else replace(manifest, face=samples.face, editor=self.editor)
 
 
 def locate(root: Path | None, folders: Sequence[str], holds: Callable[[Path], object], what: str, where: str) -> Path:

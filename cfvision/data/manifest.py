@@ -124,6 +124,7 @@ class Manifest:
         notes: What a reader of the results must know: drawn, injected, a subset.
         terms: The data set's terms of use.
         face: Where the face is, in a data set of aligned faces.
+        editor: The data set's own defaults for `cfvision fit-editor`.
     """
 
     name: str
@@ -136,6 +137,7 @@ class Manifest:
     notes: tuple[str, ...] = ()
     terms: str = ""
     face: Ellipse | None = None
+    editor: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from cfvision.data.images import open_image, square
 from cfvision.errors import UserError
@@ -55,3 +56,12 @@ def bounding_box(mask: Mask, multiple: int = 1) -> tuple[slice, slice]:
         return slice(start, start + length)
 
     return span(mask.max(axis=1)), span(mask.max(axis=0))
+
+
+def isolate(image: Image.Image, mask: Mask) -> Image.Image:
+    """The square around a region of an image's central square, with all else painted grey."""
+    side = min(image.size)
+    weights = Image.fromarray((255 * mask).round().astype(np.uint8)).resize((side, side), Image.Resampling.BILINEAR)
+    shown = Image.composite(square(image, side), Image.new("RGB", (side, side), "gray"), weights)
+    shown = shown.crop(weights.getbbox())
+    return ImageOps.pad(shown, (max(shown.size), max(shown.size)), color="gray")

@@ -6,7 +6,6 @@ A pair with no recorded split is judged, and training applies that to its own sp
 """
 
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,37 +13,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cfvision.data.images import open_image, square
 from cfvision.data.labels import label_key
 from cfvision.data.pairs.folder import SCREENING, PairFolder
-from cfvision.data.splits import SPELLINGS
+from cfvision.data.splits import SPELLINGS, lottery
+from cfvision.editing.judges import Judge, Scorer
+from cfvision.editing.screening_report import write_summary
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.csvio import write_table
 from cfvision.utils.files import file_hash
 from cfvision.utils.terminal import duration, progress, say
 
+DEFAULT_ENCODER, DEFAULT_LIMIT = "facebook/dinov2-small", 1000
 CHUNK = 64
 FORECAST_SECONDS = 30
 SCORES = ("attribute_changed", "target_kept", "similarity")
-
-Scorer = Callable[[Sequence[Path]], NDArray[np.floating]]
-"""From n image files to an array with a row for each."""
-
-
-@dataclass(frozen=True)
-class Judge:
-    """A trained model.
-
-    Attributes:
-        name: What to call it in the record.
-        column: The column that it predicts.
-        classes: That column's labels.
-        probabilities: Gives an array of shape (n, classes).
-    """
-
-    name: str
-    column: str
-    classes: Sequence[str]
-    probabilities: Scorer
+VERDICTS = ("changed", "kept", "attribute_right", "target_right")
 
 
 @dataclass(frozen=True)
@@ -55,61 +39,87 @@ class Encoder:
     embed: Scorer
 
 
+def draw_pairs(folder: PairFolder, limit: int | None) -> pd.DataFrame:
+    """The usable pairs or, of too many, a random draw from the split that counts most: test, else val, else any."""
+    pairs = folder.usable.assign(split=folder.usable["split"].map(lambda name: SPELLINGS.get(fold(name), "")))
+    if limit is None or len(pairs) <= limit:
+        return pairs
+    pairs = held_out(pairs)
+    return pairs.iloc[np.sort(np.argsort(lottery(pairs["id"], 0, "screening"))[:limit])]
+
+
 def screen(
     folder: PairFolder,
     attribute: Judge | None = None,
     target: Judge | None = None,
     encoder: Encoder | None = None,
     min_similarity: float = 0.5,
+    limit: int | None = None,
 ) -> pd.DataFrame:
-    """Score a folder's usable pairs with the models given, and write `screening.csv`.
+    """Score a folder's usable pairs with the models given, and write the scores, their summary and a contact sheet.
 
     The scores are P(new value | edit), P(target | edit), and the cosine between the two sides' embeddings. A training
     pair passes if the edit is classed as its new value, is classed as its target or else as its original is, and is
     similar enough. `priority` is the product of the scores that count for the pair.
     """
-    pairs = folder.usable
     _check(folder, attribute, target, encoder, min_similarity)
+    pairs = draw_pairs(folder, limit)
     edited, factual = ([folder.path / name for name in pairs[side]] for side in ("edited", "factual"))
-    split = pairs["split"].map(lambda name: SPELLINGS.get(fold(name), ""))
-    training, evaluation = (split == "train").to_numpy(), split.isin(["val", "test"]).to_numpy()
-    scores: dict[str, NDArray[np.floating]] = {name: np.full(len(pairs), np.nan) for name in SCORES}
-    passed, priority = np.ones(len(pairs), bool), np.ones(len(pairs))
-    wanted = _positions(pairs["value"], attribute) if attribute else None
-    own = _positions(pairs["target"], target) if target else None
+    table = pairs[["id", "split", "group", "target", "value"]].assign(hash=[file_hash(path) for path in edited])
+    table[[*SCORES, *VERDICTS, "size"]] = np.nan
+    passed, priority, every = np.ones(len(pairs), bool), np.ones(len(pairs)), np.arange(len(pairs))
     if attribute:
-        after = _apply(attribute.probabilities, edited, "Attribute")
-        scores["attribute_changed"] = after[np.arange(len(pairs)), wanted]
-        passed &= after.argmax(1) == wanted
-        priority *= scores["attribute_changed"]
+        wanted, after = _positions(pairs["value"], attribute), _apply(attribute.probabilities, edited, "Attribute")
+        table["attribute_changed"], table["changed"] = after[every, wanted], after.argmax(1) == wanted
+        if "own_value" in pairs:
+            before = _apply(attribute.probabilities, factual, "Attribute of the originals")
+            table["attribute_right"] = before.argmax(1) == _positions(pairs["own_value"], attribute)
+        passed &= table["changed"].to_numpy()
+        priority *= after[every, wanted]
     if target:
+        own = _positions(pairs["target"], target)
         before, after = (_apply(target.probabilities, files, "Target") for files in (factual, edited))
-        scores["target_kept"] = after[np.arange(len(pairs)), own]
-        passed &= (after.argmax(1) == own) | (after.argmax(1) == before.argmax(1))
-        priority *= np.where(training, scores["target_kept"], 1)
+        table["target_kept"], table["kept"] = after[every, own], after.argmax(1) == before.argmax(1)
+        table["target_right"] = before.argmax(1) == own
+        passed &= (after.argmax(1) == own) | table["kept"].to_numpy()
+        priority *= np.where(pairs["split"] == "train", after[every, own], 1)
     if encoder:
-        scores["similarity"] = _cosine(*(_apply(encoder.embed, files, "Similarity") for files in (factual, edited)))
-        passed &= scores["similarity"] >= min_similarity
-        priority *= scores["similarity"].clip(0)
+        similarity = _cosine(*(_apply(encoder.embed, files, "Similarity") for files in (factual, edited)))
+        table["similarity"] = similarity
+        passed &= similarity >= min_similarity
+        priority *= similarity.clip(0)
+    if (pairs["factual"] != "").all():
+        table["size"] = list(map(_size, factual, edited))
     models = {"attribute_model": attribute, "target_model": target, "encoder": encoder}
-    table = pairs[["id", "split", "group", "target"]].assign(
-        split=split,
-        hash=[file_hash(path) for path in edited],
-        passed=np.where(passed | evaluation, "true", "false"),
-        **{name: values.round(6) for name, values in {"priority": priority, **scores}.items()},
+    table = table.assign(
+        passed=np.where(passed | pairs["split"].isin(["val", "test"]), "true", "false"),
+        priority=priority,
         labelled="model-labelled",
         **{name: model.name if model else "" for name, model in models.items()},
         min_similarity=min_similarity if encoder else np.nan,
-    )
+    ).round(6)
     write_table(folder.path / SCREENING, table)
+    write_summary(folder, held_out(table))
     return table
+
+
+def held_out(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The test pairs, on which CD is measured; without any, the validation pairs; without those, all."""
+    return next((own for split in ("test", "val") if len(own := pairs[pairs["split"] == split])), pairs)
+
+
+def _size(factual: Path, edited: Path) -> float:
+    """The mean absolute change of a pixel, from 0 to 1."""
+    edit = open_image(edited)
+    before, after = (np.asarray(square(image, min(edit.size)), float) for image in (open_image(factual), edit))
+    return float(np.abs(after - before).mean() / 255)
 
 
 def _check(
     folder: PairFolder, attribute: Judge | None, target: Judge | None, encoder: Encoder | None, least: float
 ) -> None:
     if not (attribute or target or encoder):
-        raise UserError("Screening needs a model: --attribute-run, --target-run or --encoder.")
+        raise UserError("Screening needs a model: pass --data, --attribute-run, --target-run or --encoder.")
     if not -1 <= least <= 1:
         raise UserError(f"--min-similarity is {least}, and a cosine is from -1 to 1.")
     if folder.usable.empty:

@@ -9,7 +9,7 @@ from pathlib import Path
 from cfvision.config.presets import Settings
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
-from cfvision.experiments.edits import EditJob, lacking_edits, table_recipe
+from cfvision.experiments.edits import EditEntry, EditJob, lacking_edits
 from cfvision.experiments.launch.cluster import Cluster
 from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.task import WorkItem
@@ -136,10 +136,10 @@ class Plan:
         return self.jobs.setdefault(name, Job(name, config, teacher, edits, data, identity.model))
 
     def tasks(self, cluster: Cluster | None) -> list[WorkItem]:
-        """The shards of edits, then the runs. Of runs that differ in their rules alone, one trains for all."""
+        """The work on edits, then the runs. Of runs that differ in their rules alone, one trains for all."""
         shards = {folder: job.tasks(cluster, self.ledger) for folder, job in self.edits.items()}
         labels = {job.name: _label(trial) for trial, job in self.cells}
-        tasks = [task for own in shards.values() for task in own]
+        tasks = list({task.name: task for own in shards.values() for task in own}.values())
         trainers = {job.model: name for name, job in self.jobs.items() if RunFolder(self.runs / name).finished}
         for name, job in self.jobs.items():
             config, trainer = job.config, trainers.setdefault(job.model, name)
@@ -216,9 +216,9 @@ class Plan:
             return config.pairs
         key = label + data_key(config.model_copy(update={"seed": 0}))
         if key not in self._pairs:
-            recipes = [table_recipe(entry, editor) for entry in self.spec.edits[label]]
+            entries = [EditEntry.read(entry, editor) for entry in self.spec.edits[label]]
             with self.manifests.saying_once():
-                jobs, given = lacking_edits(config, recipes, self.runs / "pairs")
+                jobs, given = lacking_edits(config, entries, self.runs)
             self.edits |= {job.folder: job for job in jobs}
             self._reviews |= {job.folder: list(review_states([job.folder]).values()) for job in jobs}
             self._pairs[key] = [*given, *(job.folder for job in jobs)]

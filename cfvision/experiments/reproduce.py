@@ -24,7 +24,7 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     if plan.missing:
         hint = ["To run the rest, name its data, backbones or methods with --only."] * (len(plan.spec.data) > 1)
         raise UserError("\n".join([*plan.missing, *hint]))
-    tasks = [task for task in plan.tasks(cluster) if task.kind == "edit" or not edits_only]
+    tasks = [task for task in plan.tasks(cluster) if task.kind != "run" or not edits_only]
     if not tasks:
         raise UserError("The table has no edits to make: its data has all the pairs that it asks for.")
     plan.save(out)
@@ -32,7 +32,7 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     if cluster:
         todo = {task.folder for task in tasks if not task.done}
         configs = (job.config for job in plan.jobs.values() if str(plan.runs / job.name) in todo)
-        fetch_weights(configs, (job.recipe for job in plan.edits.values() if str(job.folder) in todo))
+        fetch_weights(configs, [job for job in plan.edits.values() if str(job.folder) in todo])
     if cluster and not edits_only:
         names = [task.name for task in tasks]
         name = f"report-{stable_hash(str(out.absolute()), names)[:12]}"
@@ -53,8 +53,7 @@ def dry_run(plan: Plan, cluster: Cluster | None) -> None:
     print(f"\n{len(plan.jobs):,} runs{edits}: {tally(states) or 'nothing to list'}.")
     if plan.unplanned:
         print(f"{len(plan.unplanned):,} more runs cannot be listed without their data.")
-    configs, recipes = (job.config for job in plan.jobs.values()), (job.recipe for job in plan.edits.values())
-    for name in uncached_weights(configs, recipes):
+    for name in uncached_weights((job.config for job in plan.jobs.values()), list(plan.edits.values())):
         print(f"To download: {name}. `cfvision fetch` does that in advance.")
     for line in plan.missing:
         print(f"Missing for {line}")

@@ -13,7 +13,6 @@ from scipy.special import stdtrit
 from cfvision.audit.flags import FLAG_COLUMNS, Flag, audit_flags, flag_notes, flags_of, method_flags
 from cfvision.audit.glossary import ENDS, bound_split, bounded_figure
 from cfvision.audit.names import with_names
-from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
 from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, sentences
@@ -63,9 +62,7 @@ class Results:
     def audit(self, run: str, split: str = "test") -> dict[str, Any]:
         """A finished run's audit, without intervals."""
         if (run, split) not in self._audits:
-            folder = self.folder(run)
-            result = folder.audit(split, intervals=False)
-            self._audits[run, split] = with_pair_quality(result, folder.info().get("data", {}))
+            self._audits[run, split] = self.folder(run).audit(split, intervals=False)
         return self._audits[run, split]
 
     def folder(self, run: str) -> RunFolder:

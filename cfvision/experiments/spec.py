@@ -147,6 +147,19 @@ def overridden(spec: TableSpec, overrides: Settings) -> TableSpec:
     return spec.model_copy(update={"backbones": backbones, "notes": [*spec.notes, *notes]})
 
 
+def with_edit_settings(spec: TableSpec, given: dict[str, Any]) -> TableSpec:
+    """The table with changes to the `fit` and `screen` of each entry of `edits` that has them."""
+    spec = spec.model_copy(deep=True)
+    entries = [entry for own in spec.edits.values() for entry in own if isinstance(entry, dict)]
+    for name, changes in given.items():
+        having = [entry for entry in entries if isinstance(entry.get(name), dict)]
+        if changes and not having:
+            raise UserError(f"None of this table's edits has a `{name}`, so --{name} settings would change nothing.")
+        for entry in having:
+            entry[name] = entry[name] | _mapping(changes, name)
+    return spec
+
+
 def describe(point: Settings) -> str:
     """Settings as text."""
     return ", ".join(f"{name}={value}" for name, value in point.items())

@@ -1,23 +1,24 @@
 """The pretrained weights that runs and edits download."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cfvision.config.settings import build
 from cfvision.data.manifest import Schema
-from cfvision.editing.recipe import Recipe
+from cfvision.editing.compute import find_device
 from cfvision.editing.weights import INDEX, find_weights
+from cfvision.experiments.edits import EditEntry, EditJob
 from cfvision.models.backbones import Backbone
 from cfvision.models.task import Task
 from cfvision.training.config import RunConfig
 from cfvision.utils.terminal import log
 
-TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def fetch_weights(configs: Iterable[RunConfig], recipes: Iterable[Recipe]) -> list[str]:
-    """Put the weights of these runs' backbones and these recipes' editors in the cache, and name them."""
-    backbones, editors = _pretrained(configs), _hub_editors(recipes)
+def fetch_weights(configs: Iterable[RunConfig], edits: Sequence[EditEntry | EditJob]) -> list[str]:
+    """Put the weights of these runs' backbones and these edits' editors and encoders in the cache, and name them."""
+    backbones, editors = _pretrained(configs), _hub_editors(edits)
     for name, config in backbones.items():
         if not _backbone_cached(config):
             log.info(f"Fetching {name}.")
@@ -26,13 +27,18 @@ def fetch_weights(configs: Iterable[RunConfig], recipes: Iterable[Recipe]) -> li
             build(settings, Backbone, "backbone").setup(task, fetch_weights=True)
     for name, revision in editors:
         find_weights(name, revision).folder()
-    return [*backbones, *(name for name, _ in editors)]
+    for name in _hub_encoders(edits):
+        from cfvision.editing.encoder import ImageEncoder
+
+        ImageEncoder(name, find_device("cpu"))
+    return [*backbones, *(name for name, _ in editors), *_hub_encoders(edits)]
 
 
-def uncached_weights(configs: Iterable[RunConfig], recipes: Iterable[Recipe]) -> list[str]:
+def uncached_weights(configs: Iterable[RunConfig], edits: Sequence[EditEntry | EditJob]) -> list[str]:
     """The weights that would be downloaded. The network is not asked."""
     backbones = [name for name, config in _pretrained(configs).items() if not _backbone_cached(config)]
-    return [*backbones, *(name for name, revision in _hub_editors(recipes) if not _cached(name, [INDEX], revision))]
+    editors = [name for name, revision in _hub_editors(edits) if not _cached(name, [INDEX], revision)]
+    return [*backbones, *editors, *(name for name in _hub_encoders(edits) if not _cached(name, WEIGHT_FILES))]
 
 
 def _pretrained(configs: Iterable[RunConfig]) -> dict[str, RunConfig]:
@@ -40,8 +46,14 @@ def _pretrained(configs: Iterable[RunConfig]) -> dict[str, RunConfig]:
     return {str(config.backbone.get("model", config.backbone["name"])): config for config in pretrained}
 
 
-def _hub_editors(recipes: Iterable[Recipe]) -> list[tuple[str, str | None]]:
+def _hub_editors(edits: Sequence[EditEntry | EditJob]) -> list[tuple[str, str | None]]:
+    recipes = (own.recipe for own in edits if own.fit is None)
     return list(dict.fromkeys((own.editor, own.revision) for own in recipes if not Path(own.editor).is_dir()))
+
+
+def _hub_encoders(edits: Sequence[EditEntry | EditJob]) -> list[str]:
+    names = dict.fromkeys(own.screening.encoder for own in edits if own.screening)
+    return [name for name in names if not Path(name).is_dir()]
 
 
 def _backbone_cached(config: RunConfig) -> bool:
@@ -51,7 +63,7 @@ def _backbone_cached(config: RunConfig) -> bool:
         published = timm.get_pretrained_cfg(config.backbone.get("model", ""))
     except RuntimeError:  # An unknown tag, which building the backbone explains.
         return False
-    return bool(published and published.hf_hub_id and _cached(published.hf_hub_id, TIMM_FILES))
+    return bool(published and published.hf_hub_id and _cached(published.hf_hub_id, WEIGHT_FILES))
 
 
 def _cached(repository: str, files: Iterable[str], revision: str | None = None) -> bool:

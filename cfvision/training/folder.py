@@ -11,9 +11,11 @@ import pandas as pd
 import yaml
 
 from cfvision.audit import audit, read_predictions
+from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.config.migrations import format_1_part_versions, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
 from cfvision.data.manifest import Schema
+from cfvision.data.pairs.quality import with_screening
 from cfvision.errors import UserError, some
 from cfvision.utils.files import check_format, read_versioned, write_json, write_text
 
@@ -97,7 +99,8 @@ class RunFolder:
         """Measure a split's saved predictions."""
         info = self.info()
         notes = [*info["notes"], *info["pair_notes"]]
-        return audit_frame(read_predictions(self.predictions(split)), self.schema(), notes, intervals)
+        result = audit_frame(read_predictions(self.predictions(split)), self.schema(), notes, intervals)
+        return with_pair_quality(result, with_screening(info.get("data", {})) if split == "test" else {})
 
     def require_vacant(self) -> None:
         """Refuse a folder in which a new run would overwrite something."""

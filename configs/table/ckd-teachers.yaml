@@ -25,8 +25,8 @@ scales:
   paper:
     data:
       cifar10b:
-      celeba: {backbone.pretrained: false, epochs: 70}
-      lfw: {backbone.pretrained: false, epochs: 50}
+      celeba: {backbone.pretrained: false, augment.evaluation: whole, epochs: 70}
+      lfw: {backbone.pretrained: false, augment.evaluation: whole, epochs: 50}
     edits:
       celeba: [training-pairs, {recipe: celeba-cf, split: val}, celeba-cf, {recipe: hair-length, per_cell: 40}]
       lfw: [training-pairs, {recipe: lfw-cf, split: val}, lfw-cf]

@@ -1,4 +1,6 @@
-description: ERM, CP and CKD on drawn portraits
+description: Learn an editor on drawn portraits, then compare four methods on its pairs
 data: [portraits]
-methods: [erm, cp, ckd]
+edits:
+  portraits: [{fit: {}}]
+methods: [erm, cp, ckd, balanced+cp]
 columns: [accuracy, balanced_accuracy, cd, deo, rfp]

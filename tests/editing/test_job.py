@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
-from cfvision.editing import meter, preview
+from cfvision.editing import meter, preview, sheets
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.job import edit_pairs
 from cfvision.editing.plan import make_plan
@@ -207,7 +207,7 @@ def test_a_preview_is_one_sheet_and_fixes_no_setting(job, manifest, negative, ou
     assert tried == [(text, image) for text in (5, 7.5, 10) for image in (1.6, 2, 2.4)]  # As in training.
     assert all(request.seed in training_seeds for request in negative.calls[0].requests)
     assert len({request.prompt for request in negative.calls[0].requests}) == 2
-    step, top = preview.TILE + preview.GAP, preview.GAP + 2 * preview.LINE
+    step, top = preview.TILE + sheets.GAP, sheets.GAP + 2 * sheets.LINE
     original, edited, blocked = (np.array(sheet.getpixel((column * step + 20, top + 20))) for column in (0, 1, 9))
     assert np.abs(255 - original - edited).max() <= 2
     assert blocked.tolist() == [211] * 3

@@ -78,10 +78,11 @@ def plan_of(table, runs, **overrides):
 
 
 def test_demo_writes_its_table_sheet_and_page(tmp_path, command, trained):
-    tiny = "--data.samples", 200, "--epochs", 1, "--image_size", 16
+    tiny = "--data.samples", 200, "--epochs", 1, "--image_size", 16, "--fit.steps", 2, "--fit.width", 4
     printed = command("demo", "--out", tmp_path, "--seeds", 1, *tiny)
     table = pd.read_csv(tmp_path / "table.csv").set_index("method")
-    assert trained == list(table.index) == ["erm", "cp", "ckd"]
+    assert trained == list(table.index) == ["erm", "cp", "ckd", "balanced+cp"]
+    assert len(list(tmp_path.glob("runs/editors/*/generator.pt"))) == 1
     predictions = pd.read_csv(next(tmp_path.glob("runs/portraits-cp-*/predictions.csv")))
     assert table.loc["cp", "cd"] == pytest.approx((predictions["prediction"] != predictions["cf_prediction"]).mean())
     assert "drawn portraits" in printed
@@ -329,3 +330,19 @@ def test_faulty_pairs_are_in_training_only_and_of_both_kinds(tmp_path):
     assert list(exact.frame["split"][wrong]) == ["train"] * 20
     assert (found == original).all(axis=1).sum() == 10
     assert ((found.mean(axis=1) > 125) != exact.frame["target"]).sum() == 10
+
+
+def test_targets_share_their_editors_and_the_unseen_one_has_its_own_column(write_table, tmp_path, command):
+    fit = {"steps": 2, "width": 4, "keep": ["smiling", "glasses"]}
+    edits = [{"fit": fit}, {"fit": fit | {"seed": 1}, "role": "unseen", "split": "test"}]
+    targets = {name: {"data": "portraits", "data.target": name} for name in fit["keep"]}
+    table = write_table(data=targets, methods=["cp"], edits=dict.fromkeys(targets, edits), columns=["cd", "cd_unseen"])
+    command("reproduce", table, "--out", tmp_path)
+    assert [len(list(tmp_path.glob(f"runs/{kind}/*"))) for kind in ("editors", "pairs")] == [2, 4]
+    flips = [
+        pd.read_csv(path).eval("unseen_reference != unseen_prediction").mean()
+        for path in tmp_path.glob("runs/*/predictions.csv")
+    ]
+    assert sorted(pd.read_csv(tmp_path / "table.csv")["cd_unseen"]) == pytest.approx(sorted(flips))
+    assert "to do" not in command("reproduce", table, "--out", tmp_path, "--dry-run")
+    assert "has a `screen`" in command.error("reproduce", table, "--out", tmp_path, "--screen.limit", 5)

@@ -3,11 +3,13 @@
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
+from cfvision.config.presets import Settings
+from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, first_existing, locate, subset_note
 from cfvision.data.datasets.celeba_lists import read_attributes, read_list
 from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.authors import celeba_edits
@@ -29,6 +31,7 @@ class CelebA(DataSet):
     """Forty attributes as 0 or 1, with the official split. A sample's id is its file name."""
 
     terms = "CelebA (Liu, Luo, Wang and Tang) is for non-commercial research only, and may not be redistributed."
+    editor: ClassVar[Settings] = FACE_EDITOR | {"keep": ["Smiling", "Young"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         folder = locate(

@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import pandas as pd
 
-from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
+from cfvision.config.presets import Settings
+from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, first_existing, locate, subset_note
 from cfvision.data.region import Ellipse
 from cfvision.data.sources import Files
 from cfvision.data.splits import carve
@@ -40,6 +42,7 @@ class FairFace(DataSet):
     padding: float = 0.25
 
     terms = "FairFace (Kärkkäinen and Joo) is licensed CC BY 4.0."
+    editor: ClassVar[Settings] = FACE_EDITOR
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         folder = locate(

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import pandas as pd
 
-from cfvision.data.dataset import DataSet, Samples, first_existing, locate, subset_note
+from cfvision.config.presets import Settings
+from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, first_existing, locate, subset_note
 from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
 from cfvision.data.pairs.authors import lfw_edits
 from cfvision.data.region import Ellipse
@@ -40,6 +42,7 @@ class LFW(DataSet):
     """Seventy-three attributes as 0 or 1. No person appears in two splits."""
 
     terms = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
+    editor: ClassVar[Settings] = FACE_EDITOR | {"keep": ["Smiling"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         folder = locate(

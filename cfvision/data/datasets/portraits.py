@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, PositiveFloat
 
+from cfvision.config.presets import Settings
 from cfvision.config.ranges import Share
 from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.datasets import drawing
@@ -22,7 +23,7 @@ from cfvision.utils.files import stable_hash
 
 SPLIT_CYCLE = np.array(["train"] * 6 + ["val"] + ["test"] * 3)
 NATIVE_SIDE = 256
-LOWER_FACE = Ellipse(0.5, 0.62, 0.35, 0.25)
+LOWER_FACE = Ellipse(0.5, 0.62, 0.3, 0.22)
 
 
 class Drawn(ImageSource):
@@ -69,6 +70,7 @@ class Portraits(DataSet):
 
     terms = "The portraits are drawn by cfvision's code, and show no real person."
     side_information = ()
+    editor: ClassVar[Settings] = {"size": 32, "keep": ["hair", "smiling"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         chance = np.random.default_rng([self.seed, 0]).random((self.samples, 12)).T

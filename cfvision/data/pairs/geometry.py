@@ -69,7 +69,8 @@ def looks_the_same(first: Image.Image, second: Image.Image) -> bool:
     one, other = (
         np.asarray(ImageOps.fit(image, (12, 12), Image.Resampling.LANCZOS), float) for image in (first, second)
     )
-    return bool(np.abs(one - other).mean() < 2.5)
+    levels = np.abs(one - other).mean()
+    return bool(levels < 2.5 or (levels < 12 and np.corrcoef(one.ravel(), other.ravel())[0, 1] > 0.95))
 
 
 def require_one_geometry(manifest: Manifest, side: int) -> None:

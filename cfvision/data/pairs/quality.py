@@ -45,7 +45,7 @@ def describe_folder(manifest: Manifest, folder: PairFolder, lost: set[str]) -> d
 
 def pair_quality(manifest: Manifest) -> dict[str, Any]:
     """For the test pairs of the first editor, and of the unseen one: `editor`, `screening`, `lost` and `caveats`."""
-    quality = {}
+    quality: dict[str, Any] = {}
     for role, twins in manifest.twins.items():
         if role in KEYS and (folders := [folder for folder in twins.folders if folder["lost"]]):
             cells = pd.DataFrame([(name, *counts) for folder in folders for name, counts in folder["lost"].items()])
@@ -54,22 +54,24 @@ def pair_quality(manifest: Manifest) -> dict[str, Any]:
                 "screening": None,
                 "lost": {name: counts.tolist() for name, counts in cells.groupby(0, sort=False).sum().iterrows()},
                 "caveats": [],
+                "target": manifest.schema.target,
                 "folders": {folder["folder"]: folder["hash"] for folder in folders},
             }
     return with_screening(quality)
 
 
 def with_screening(quality: dict[str, Any]) -> dict[str, Any]:
-    """Add the latest screening of the same edits, which may have been made after a run. Otherwise keep its own."""
-    return {key: own | _screening(own.get("folders", {})) for key, own in quality.items()}
+    """Add the latest screening of the same edits and target, if any. It may have been made after the run."""
+    return {key: own | _screening(own.get("folders", {}), own.get("target")) for key, own in quality.items()}
 
 
-def _screening(folders: dict[str, str]) -> dict[str, Any]:
+def _screening(folders: dict[str, str], target: str | None) -> dict[str, Any]:
     """Of several folders, the least flattering figures stand for all."""
     found = []
     for folder, digest in folders.items():
         path = Path(folder) / SUMMARY
-        if not path.is_file() or (summary := read_versioned(path, SUMMARY_FORMAT))["edits"] != digest:
+        summary = read_versioned(path, SUMMARY_FORMAT) if path.is_file() else {}
+        if summary.get("edits") != digest or summary["target"] not in (None, target):
             return {}
         found.append(summary)
     if not found:

@@ -147,7 +147,6 @@ def _train(module: EditorModule, batches: Any, snapshots: Snapshots, device: tor
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" and device.index else 1,
             precision=precision,
-            max_steps=2 * module.steps,
             max_epochs=math.ceil(module.steps / per_epoch),
             plugins=[LightningEnvironment(), AtomicCheckpointIO()],
             callbacks=[PassOnSignals(), StepProgress("Fitting the editor", "generator"), snapshots],

@@ -83,6 +83,8 @@ class EditorModule(LightningModule):
         rate = 1 / max(1, min(step, AVERAGED_SHARE * self.steps))
         for mean, weight in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             mean.lerp_(weight.detach(), rate)
+        if self.steps_done == self.steps:  # With `max_steps`, Lightning would cut short the first epoch after resuming.
+            self.trainer.should_stop = True
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["format"] = FORMAT

@@ -4,7 +4,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from cfvision.config.settings import STRICT
+from cfvision.config.presets import Settings
+from cfvision.config.settings import STRICT, validate
+from cfvision.data.manifest import Manifest
 
 VERSION = 1
 """Raise it when the same settings give another editor, so that tables fit theirs again."""
@@ -22,7 +24,7 @@ class EditorSettings(BaseModel):
         width: The channels of the networks' first level.
         lr: The generator's learning rate. The discriminator's is twice that.
         typical: How much more the clearest members of a group count as its examples: an image's weight is its
-            quantile to this power. At 0 all count alike, and edits are fainter.
+            quantile to this power. Above 0, edits are plainer to see, and CD may read higher.
         keep_weight: The weight on each kept column's logits staying as they were.
         change_weight: The weight on the L1 size of the change.
         r1_weight: The weight on the discriminator's squared gradient at real images.
@@ -37,9 +39,9 @@ class EditorSettings(BaseModel):
     batch_size: Annotated[int, Field(ge=2, le=4096)] = 16
     width: Annotated[int, Field(ge=4, le=256)] = 32
     lr: PositiveFloat = 6e-4
-    typical: Annotated[float, Field(ge=0, le=10)] = 4.0
+    typical: Annotated[float, Field(ge=0, le=10)] = 0.0
     keep_weight: NonNegativeFloat = 0.1
-    change_weight: NonNegativeFloat = 0.4
+    change_weight: NonNegativeFloat = 1.5
     r1_weight: NonNegativeFloat = 0.05
 
     def steps_for(self, images: int) -> int:
@@ -47,6 +49,9 @@ class EditorSettings(BaseModel):
         return self.steps or max(1, min(images, USUAL_STEPS) * self.size // USUAL_SIZE)
 
 
-def default_size(image_size: int | None) -> int:
-    """The side for a data set whose classifiers read this size."""
-    return 32 if image_size and image_size <= 32 else USUAL_SIZE
+def editor_settings(manifest: Manifest, given: Settings) -> EditorSettings:
+    """A user's settings over the data set's own. The columns to keep add up."""
+    settings = validate(EditorSettings, manifest.editor | given)
+    usual = [name for name in manifest.editor.get("keep", []) if name not in manifest.schema.group_columns]
+    settings.keep = [*(name for name in usual if name in manifest.attributes), *given.get("keep", [])]
+    return settings

@@ -26,7 +26,7 @@ def run_here(tasks: Sequence[WorkItem], ledger: Ledger, submission: Submission, 
     """Do the tasks in order. One whose teacher another command is training waits for it."""
     own = {task.name for task in tasks}
     for number, task in enumerate(tasks, 1):
-        log.info(f"{task.kind.title()} {number} of {len(tasks)}: {task.label}")
+        log.info(f"Job {number} of {len(tasks)}: {task.label}")
         if others := ledger.under_way(set(task.needs) - own):
             log.info(f"Waiting for {min(others)}, which another command has started.")
         while others := ledger.under_way(others):

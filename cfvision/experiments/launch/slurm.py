@@ -110,7 +110,7 @@ def arrays(tasks: Sequence[WorkItem], needed: set[str], cluster: Slurm) -> Itera
 
 def parameters(task: WorkItem, after: set[str], cluster: Slurm) -> dict[str, Any]:
     """submitit's parameters for an array of tasks like this one, which follows these jobs."""
-    options = cluster.options | {"run": {}, "edit": cluster.edit_options, "report": cluster.report_options}[task.kind]
+    options = cluster.options | {"run": {}, "report": cluster.report_options}.get(task.kind, cluster.edit_options)
     if cluster.gpu and not options.keys() & GPU_OPTIONS:
         options["gpus_per_node"] = str(task.devices)
     if len(after) > MAX_DEPENDENCIES:

@@ -21,7 +21,7 @@ from cfvision.experiments.launch.worker import perform
 from cfvision.utils.files import write_json
 from cfvision.utils.terminal import log_to_stderr
 
-SLOW_IMPORTS = {"edit": "cfvision.editing.pix2pix", "run": "cfvision.training.run", "report": "matplotlib.figure"}
+SLOW_IMPORTS = {"edit": "cfvision.editing.runner", "run": "cfvision.training.run"}
 
 
 def supervise(ledger: Ledger, submission: Submission) -> None:
@@ -32,7 +32,7 @@ def supervise(ledger: Ledger, submission: Submission) -> None:
     elsewhere = {name for task in pending for name in task.needs} - unfinished
     context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     if "" in free:  # Forks share these imports. With GPUs, each must choose its own before any library looks for them.
-        for kind in {task.kind for task in pending}:
+        for kind in {task.kind for task in pending} & SLOW_IMPORTS.keys():
             import_module(SLOW_IMPORTS[kind])
     running: dict[int, tuple[Any, WorkItem, Counter[str]]] = {}
     while pending or running:

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from cfvision.config.presets import Settings
-from cfvision.data.pairs.folder import JOURNAL, TABLE
+from cfvision.data.pairs.folder import JOURNAL, SUMMARY, TABLE
+from cfvision.editing.learned.folder import EditorFolder
 from cfvision.training.folder import RunFolder
 
 
 @dataclass(frozen=True)
 class WorkItem:
-    """A shard of edits, a run, or a table's report.
+    """An editor's fit, a shard of edits, a screening, a run, or a table's report.
 
     Attributes:
         name: The same for the same work, whichever table asks for it.
@@ -24,7 +25,7 @@ class WorkItem:
     """
 
     name: str
-    kind: Literal["edit", "run", "report"]
+    kind: Literal["fit", "edit", "screen", "run", "report"]
     label: str
     folder: str
     needs: list[str] = field(default_factory=list)
@@ -35,6 +36,10 @@ class WorkItem:
     @property
     def done(self) -> bool:
         """Whether its result is on the disk. A report is always written anew."""
+        if self.kind == "fit":
+            return EditorFolder(Path(self.folder)).finished
+        if self.kind == "screen":
+            return (Path(self.folder) / SUMMARY).exists()
         if self.kind == "edit":
             return (Path(self.folder) / TABLE).exists() or self.shard_marker.exists()
         return self.kind == "run" and RunFolder(Path(self.folder)).finished

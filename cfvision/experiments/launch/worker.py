@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cfvision.data.pairs.folder import TABLE
+from cfvision.data.loading import load_manifest
+from cfvision.data.pairs.folder import TABLE, PairFolder
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.ledger import Ledger, Submission
 from cfvision.experiments.launch.task import WorkItem
@@ -27,12 +28,8 @@ def perform(task: WorkItem, ledger: Ledger, submission: Submission, manifests: "
             ledger.note(task.name, submission, "running")
             if task.kind == "run":
                 train_run(task, manifests)
-            elif task.kind == "edit":
-                _edit(task)
             else:
-                from cfvision.experiments.report import write_report
-
-                write_report(Path(task.folder))
+                {"fit": _fit, "edit": _edit, "screen": _screen, "report": _report}[task.kind](task)
         ledger.note(task.name, submission, "done")
     except Exception as error:
         message = str(error) if isinstance(error, UserError | OSError) else f"{type(error).__name__}: {error}"
@@ -81,8 +78,33 @@ def train_run(task: WorkItem, manifests: "Manifests | None") -> None:
     train(config, Path(task.folder), manifest, teacher, source and Path(source))
 
 
+def _report(task: WorkItem) -> None:
+    from cfvision.experiments.report import write_report
+
+    write_report(Path(task.folder))
+
+
+def _fit(task: WorkItem) -> None:
+    from cfvision.editing.learned.fit import fit_editor
+    from cfvision.editing.learned.settings import EditorSettings
+
+    own = task.settings
+    fit_editor(
+        load_manifest(own["data"], own["root"]), EditorSettings(**own["editor"]), Path(task.folder), own["device"]
+    )
+
+
+def _screen(task: WorkItem) -> None:
+    from cfvision.editing.compute import find_device
+    from cfvision.editing.encoder import ImageEncoder
+    from cfvision.editing.screening_job import screen_with_data
+
+    own, folder = task.settings, PairFolder.open(Path(task.folder))
+    encoder = ImageEncoder(own["encoder"], find_device(own["device"]))
+    screen_with_data(folder, load_manifest(own["data"], own["root"]), encoder, own["limit"])
+
+
 def _edit(task: WorkItem) -> None:
-    from cfvision.data.loading import load_manifest
     from cfvision.editing.compute import Compute, Shard
     from cfvision.editing.job import edit_pairs
     from cfvision.editing.recipe import Recipe

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError
 from cfvision.training.config import RunConfig
 from cfvision.training.evaluation.inference import predictions_frame
@@ -47,4 +49,5 @@ def audit_on_pairs(folder: RunFolder, pairs: Sequence[Path], root: Path | None, 
     path = folder.path / "audits" / f"{split}-{manifest.fingerprint['pairs'][:12]}.csv"
     write_table(path, frame)
     log.info(f"The predictions on these pairs are in {path}.")
-    return audit_frame(frame, manifest.schema, [*manifest.notes, *pair_notes(manifest)])
+    result = audit_frame(frame, manifest.schema, [*manifest.notes, *pair_notes(manifest)])
+    return with_pair_quality(result, pair_quality(manifest) if split == "test" else {})

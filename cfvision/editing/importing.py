@@ -1,0 +1,166 @@
+"""Make a pair folder from images that another tool has edited."""
+
+import io
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image, JpegImagePlugin
+
+from cfvision.data.images import open_image, square
+from cfvision.data.manifest import Manifest, Role
+from cfvision.data.pairs.geometry import Geometry, find_geometry, is_displaced, reshaped, same_shape, spread
+from cfvision.editing.compute import Shard
+from cfvision.editing.job import EditSummary, describe_data
+from cfvision.editing.matching import by_sample, list_edits
+from cfvision.editing.plan import changed_attribute, images_of, named_samples, other_values
+from cfvision.editing.recipe import Recipe
+from cfvision.editing.store import PairWriter
+from cfvision.errors import UserError, choose, some
+from cfvision.utils.csvio import write_table
+from cfvision.utils.files import file_hash, stable_hash
+from cfvision.utils.terminal import progress
+
+UNMATCHED = "unmatched.csv"
+INSPECTED = 64
+
+
+@dataclass(frozen=True)
+class Import:
+    """Where the edits are, and what they change.
+
+    Attributes:
+        edits: A folder of images that are named as their originals are, or a CSV that lists them.
+        originals: The images that the tool was given, if they are not the data set's own.
+        strip: Text that the tool added to the names.
+        attribute: The column that the edits change; by default the group.
+        value: Its value in every edit; by default the other one of two.
+        geometry: How the tool changed the images' shape; by default their content tells.
+        size: The side of the pairs; by default that of each edit.
+    """
+
+    edits: Path
+    originals: Path | None = None
+    strip: str = ""
+    role: Role = "cf"
+    attribute: str | None = None
+    value: str = ""
+    geometry: Geometry | None = None
+    size: int | None = None
+
+
+def import_pairs(manifest: Manifest, job: Import, out: Path) -> tuple[EditSummary, list[Path]]:
+    """Write the folder, and return it with the files that match no sample. Nothing is written if it must stop."""
+    images, store = images_of(manifest), PairWriter(out)
+    if job.edits.is_dir() and out.resolve().is_relative_to(job.edits.resolve()):
+        raise UserError(f"--out lies within {job.edits}. Choose a folder outside it.")
+    if job.role != "noop" and not job.attribute and len(manifest.schema.group_columns) > 1:
+        raise UserError(f"Say with --attribute which of {some(manifest.schema.group_columns)} the edits change.")
+    attribute = changed_attribute(
+        manifest, Recipe.model_validate({"role": job.role, "attribute": job.attribute, "edits": []})
+    )
+    edits, unmatched = by_sample(list_edits(job.edits, job.strip), manifest)
+    if missing := [path for path in edits["file"] if not path.is_file()]:
+        raise UserError(f"{len(missing):,} of the edits that {job.edits} lists are missing: {some(missing)}.")
+    plan = named_samples(manifest).loc[edits.index].assign(value=_values(manifest, attribute, edits, job.value))
+    original = _originals(manifest, job.originals, edits) if job.originals else images.image
+    usual = _inspect(edits["file"], original, job.geometry)
+    content = stable_hash(plan.to_dict("list"), [file_hash(path) for path in edits["file"]])
+    recipe: dict[str, Any] = {
+        "editor": f"imported from {job.edits.resolve().name}",
+        "geometry": usual,
+        "size": job.size,
+    }
+    info = describe_data(manifest, job.role, attribute) | {"recipe": recipe, "plan": content}
+    with store.claim(info | {"own_originals": bool(job.originals)}, Shard()), progress() as bar:
+        for row, sample in bar.track(list(plan.iterrows()), description="Importing"):
+            record, path = dict(sample) | {"source": images.name(row), "editor": recipe["editor"]}, edits["file"][row]
+            try:
+                factual, edited = matched_pair(original(row), path, job.geometry, usual, job.size)
+                store.add(record | {"status": "ok", "size": str(edited.width)}, factual, edited)
+            except UserError as error:
+                store.add(record | {"status": "failed", "reason": str(error)}, None, None)
+    if unmatched:
+        write_table(out / UNMATCHED, pd.DataFrame({"file": map(str, unmatched)}))
+    return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(plan)), unmatched
+
+
+def matched_pair(
+    original: Image.Image, path: Path, asked: Geometry | None, usual: Geometry, side: int | None
+) -> tuple[Image.Image, Image.Image]:
+    """Put an original through the edit's resizing and JPEG compression, then give both the data set's framing."""
+    edit = open_image(path)
+    geometry = asked or find_geometry(original, edit) or usual
+    factual, side = reshaped(original, edit.size, geometry), side or min(edit.size)
+    with Image.open(path) as stored:
+        if isinstance(stored, JpegImagePlugin.JpegImageFile) and stored.mode == "RGB":
+            encoding = {"qtables": stored.quantization, "subsampling": JpegImagePlugin.get_sampling(stored)}
+            factual.save(compressed := io.BytesIO(), "JPEG", **encoding)
+            factual = Image.open(compressed).convert("RGB")
+    if geometry == "stretch" and not same_shape(original, edit):
+        scale = side / min(original.size)
+        size = round(scale * original.width), round(scale * original.height)
+        factual, edit = (reshaped(image, size, "stretch") for image in (factual, edit))
+    return square(factual, side), square(edit, side)
+
+
+def _values(manifest: Manifest, attribute: str | None, edits: pd.DataFrame, value: str) -> pd.Series:
+    """The attribute's value after each edit."""
+    stated = edits["value"].mask(edits["value"] == "", value)
+    if attribute not in manifest.attributes:
+        return stated
+    codes, values = manifest.column(str(attribute))
+    if len(values) == 2:
+        stated = stated.mask(
+            stated == "", pd.Series(other_values(manifest, str(attribute), edits.index, 0), edits.index)
+        )
+    if (stated == "").any():
+        raise UserError(
+            f"Say with --value, or in a CSV's column value, which {attribute} the edits show: {some(values)}."
+        )
+    stated = stated.map({text: choose(text, values, f"value of {attribute}:") for text in stated.unique()})
+    if len(same := edits["name"][stated == [values[code] for code in codes[edits.index]]]):
+        raise UserError(f"{len(same):,} edits are to show the {attribute} that their original has: {some(same)}.")
+    return stated
+
+
+def _originals(manifest: Manifest, folder: Path, edits: pd.DataFrame) -> Callable[[int], Image.Image]:
+    if not folder.is_dir():
+        raise UserError(f"--originals must be a folder, and {folder} is not.")
+    files = by_sample(list_edits(folder), manifest)[0]["file"]
+    if len(absent := edits["name"][~edits.index.isin(files.index)]):
+        raise UserError(f"{folder} lacks the originals of {len(absent):,} edits: {some(absent)}.")
+    return lambda row: open_image(files[row])
+
+
+def _inspect(files: pd.Series, original: Callable[[int], Image.Image], asked: Geometry | None) -> Geometry:
+    """The geometry of most edits. Refuse edits that it does not bring into line with their originals."""
+    pairs = []
+    for row, path in files.iloc[spread(len(files), INSPECTED)].items():
+        with suppress(UserError):  # It is recorded as a failed edit.
+            pairs.append((path, original(row), open_image(path)))
+    if not pairs:
+        raise UserError(f"These edits, or their originals, cannot be read: {some(files, 3)}.")
+    found = [asked or find_geometry(before, after) for _, before, after in pairs]
+    votes = Counter(way for way, (_, *sides) in zip(found, pairs, strict=True) if way and not same_shape(*sides))
+    if None in found and not votes:
+        raise UserError(
+            "The edits have another shape than their originals, and their content does not tell why. Pass "
+            "--geometry crop or stretch; or, if the tool was given other crops, pass those as --originals."
+        )
+    usual: Geometry = votes.most_common(1)[0][0] if votes else "crop"
+    displaced = [
+        path
+        for way, (path, before, after) in zip(found, pairs, strict=True)
+        if is_displaced(reshaped(before, after.size, way or usual), after)
+    ]
+    if 2 * len(displaced) > len(pairs):
+        raise UserError(
+            f"Most edits are framed unlike their originals, or show something else: {some(displaced, 3)}. "
+            "Pass the images that the tool was given as --originals."
+        )
+    return usual
