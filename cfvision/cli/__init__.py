@@ -10,7 +10,7 @@ from cfvision.errors import UserError
 from cfvision.utils.terminal import log_to_stderr
 
 COMMANDS = {
-    "demo": "compare ERM, CP and CKD on drawn portraits, in a few minutes",
+    "demo": "fit an editor, make pairs and compare methods on drawn portraits, in a few minutes",
     "list": "name the data sets, backbones, methods or tables",
     "data": "count a data set's samples by split, group and target",
     "train": "train one classifier into a run folder",

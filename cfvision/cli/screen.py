@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfvision.cli.options import add_data_arguments, data_settings
-from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
+from cfvision.editing import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log, print_json, print_table
 

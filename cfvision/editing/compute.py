@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from cfvision.editing.kinds import PIX2PIX, EditorKind
 from cfvision.errors import UserError, choose
 
 if TYPE_CHECKING:
@@ -33,9 +32,11 @@ class Compute:
         if self.batch_size is not None and not 1 <= self.batch_size <= MAX_BATCH_SIZE:
             raise UserError(f"The batch size is {self.batch_size}, and must be from 1 to {MAX_BATCH_SIZE}.")
 
-    def resolved(self, kind: EditorKind = PIX2PIX) -> "Compute":
+    def resolved(self, editor_class: str = "") -> "Compute":
         """These choices with every default filled in."""
-        device = find_device(self.device)
+        from cfvision.editing.kinds import kind_of
+
+        device, kind = find_device(self.device), kind_of(editor_class)
         on_cpu = device.type == "cpu"
         precision = choose(self.precision or ("float32" if on_cpu else kind.precision), PRECISIONS, "precision")
         batch_size = self.batch_size or kind.batch_sizes[0 if on_cpu else 1]

@@ -15,7 +15,6 @@ from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT
 from cfvision.data.sources import ImageSource
 from cfvision.editing.compute import Compute, Shard
-from cfvision.editing.kinds import kind_of
 from cfvision.editing.learned.folder import EditorFolder
 from cfvision.editing.meter import Meter
 from cfvision.editing.plan import changed_attribute, images_of, make_plan
@@ -74,7 +73,7 @@ def edit_pairs(
     same_editor = (stored.get("recipe") or {}).get("editor") == recipe.editor  # Then keep to the hub's same commit.
     weights = find_weights(recipe.editor, recipe.revision or (stored.get("revision") if same_editor else None))
     compute = replace(compute, precision=compute.precision or stored.get("precision"))
-    compute = compute.resolved(kind_of(recipe.editor_class))
+    compute = compute.resolved(recipe.editor_class)
     info = _info(manifest, recipe, plan, weights, compute)
     store.check(info)
     todo = _remaining(store, plan.iloc[shard.index :: shard.count])

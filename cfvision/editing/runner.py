@@ -11,7 +11,6 @@ from PIL import Image
 
 from cfvision.editing.compute import Compute
 from cfvision.editing.editor import Editor, Guidance, Request, editor_class
-from cfvision.editing.kinds import kind_of
 from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log
@@ -37,7 +36,7 @@ class Runner:
     """
 
     def __init__(self, folder: Path, recipe: Recipe, compute: Compute, edits: int) -> None:
-        compute = compute.resolved(kind_of(recipe.editor_class))
+        compute = compute.resolved(recipe.editor_class)
         self.folder, self.recipe = folder, recipe
         self.device, self.precision = torch.device(str(compute.device)), str(compute.precision)
         self.batch_size = min(compute.batch_size or 1, edits)

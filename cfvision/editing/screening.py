@@ -24,7 +24,6 @@ from cfvision.utils.csvio import write_table
 from cfvision.utils.files import file_hash
 from cfvision.utils.terminal import duration, progress, say
 
-DEFAULT_ENCODER, DEFAULT_LIMIT = "facebook/dinov2-small", 1000
 CHUNK = 64
 FORECAST_SECONDS = 30
 SCORES = ("attribute_changed", "target_kept", "similarity")

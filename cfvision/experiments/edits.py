@@ -11,13 +11,13 @@ from cfvision.config.settings import STRICT, validate
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
+from cfvision.editing import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.compute import Compute
 from cfvision.editing.kinds import learned_defaults
 from cfvision.editing.learned.settings import EditorSettings, editor_settings
 from cfvision.editing.learned.training_set import TrainingSet
 from cfvision.editing.plan import make_plan
 from cfvision.editing.recipe import DEFAULT_RECIPE, Recipe, load_recipe
-from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.weights import find_weights
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import Cluster, Slurm
