@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cfvision.audit.intervals import mean_rate, rate
+from cfvision.audit.intervals import mean_rate, metric, rate
 from cfvision.audit.predictions import Predictions, cross_count
 from cfvision.errors import some
 from cfvision.utils.vocabulary import MISSING
@@ -23,11 +23,12 @@ def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
     pairs = {edit: int(rows.sum()) for edit, rows in data.paired.items()}
     flips = {edit: int(rows.sum()) for edit, rows in data.flipped.items()}
     decided = {edit: not rows.any() for edit, rows in data.undecided.items()}
-    shares = {edit: rate(flips[edit], pairs[edit] * decided[edit], intervals) for edit in pairs}
+    shares = {edit: rate(flips[edit], pairs[edit], intervals) if decided[edit] else metric() for edit in pairs}
     balanced = {}
     for edit, name in ("cf", "CD"), ("unseen", "The unseen editor's CD"):
         cell_pairs = data.count(data.paired[edit])
-        balanced[edit] = mean_rate(data.count(data.flipped[edit]), cell_pairs * decided[edit], intervals)
+        cell_flips = data.count(data.flipped[edit])
+        balanced[edit] = mean_rate(cell_flips, cell_pairs, intervals) if decided[edit] else metric()
         unpaired = np.argwhere((cell_pairs == 0) & (data.sizes > 0))
         if pairs[edit] and len(unpaired):
             names = some(f"{data.groups[group]} × {data.classes[target]}" for group, target in unpaired)

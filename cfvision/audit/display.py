@@ -178,7 +178,8 @@ def figure_text(figure: Result, percent: bool = True) -> tuple[str, str]:
         f"{100 * number:.1f}" if percent and number is not None else amount_text(number)
         for number in (figure["value"], figure["low"], figure["high"])
     )
-    return value + "%" * percent, "" if low == high == "?" else f"{low} to {high}"
+    interval = "" if low == high == "?" else f"{low} to {high}"
+    return f"{value}%" if percent else value, interval
 
 
 def amount_text(number: float | None, undefined: str = "?") -> str:

@@ -127,7 +127,7 @@ def label(name: str) -> str:
 
 def heading(name: str) -> str:
     """A figure's name with its unit."""
-    return label(name) + " (%)" * (scale(name) == 100)
+    return f"{label(name)} (%)" if scale(name) == 100 else label(name)
 
 
 def scale(name: str) -> int:

@@ -60,17 +60,19 @@ def tradeoff_figure(
         )
     styles = styles or style.method_styles(table["method"])
     strip = "accuracy" not in (x, y) and bool(table_column(table, "accuracy").notna().any())
-    spread = style.has_spread(table, (x, y))
-    across = math.ceil(math.sqrt(len(panels) / (2 if strip else 1)))
+    spread, per_panel = style.has_spread(table, (x, y)), 2 if strip else 1
+    across = math.ceil(math.sqrt(len(panels) / per_panel))
     down, height = math.ceil(len(panels) / across), max(3.5, 1 + 0.18 * most)
-    width = max(4.6, 1.1 * height) + strip * (2.3 + 0.07 * table["method"].astype(str).str.len().max())
+    width = max(4.6, 1.1 * height)
+    if strip:
+        width += 2.3 + 0.07 * table["method"].astype(str).str.len().max()
     with rc_context(style.STYLE):
         figure = Figure(figsize=(across * width, down * height), layout="constrained")
         FigureCanvasAgg(figure)
-        grid = figure.add_gridspec(down, across * (1 + strip), width_ratios=[2.3, 1] * across if strip else None)
+        grid = figure.add_gridspec(down, across * per_panel, width_ratios=[2.3, 1] * across if strip else None)
         drawn = []
         for number, rows in enumerate(panels):
-            axes = figure.add_subplot(grid[number * (1 + strip)])
+            axes = figure.add_subplot(grid[number * per_panel])
             drawn.append((axes, _draw_panel(axes, rows, x, y, styles, spread)))
             if strip:
                 _draw_accuracy(figure.add_subplot(grid[2 * number + 1]), rows, styles, spread)

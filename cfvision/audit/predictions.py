@@ -116,7 +116,7 @@ def _encode_classes(
     frame: pd.DataFrame, declared: Iterable[object] | None, notes: list[str]
 ) -> tuple[Vocabulary, dict[str, np.ndarray]]:
     target, prediction = LabelColumn(frame, "target"), LabelColumn(frame, "prediction")
-    names = PAIR_COLUMNS + DEFERRAL_LABELS * ("deferred" in frame)
+    names = PAIR_COLUMNS + DEFERRAL_LABELS if "deferred" in frame else PAIR_COLUMNS
     edits = [LabelColumn(frame, name) for name in names if name in frame]
     known = gather([target], []) if declared is None else declare(declared)
     if declared is None:

@@ -76,7 +76,7 @@ def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
     if args.pairs or args.split != "test":
         raise UserError(f"--pairs and --split need a run folder, and {args.source} is not one.")
     frame = read_predictions(args.source)
-    notes = ["a predictions file does not record whether its pairs were reviewed"] * ("cf_prediction" in frame)
+    notes = ["a predictions file does not record whether its pairs were reviewed"] if "cf_prediction" in frame else []
     classes = args.classes and [name.strip() for name in args.classes.split(",")]
     return audit(frame, classes=classes, positive=args.positive, regression=args.regression, notes=notes)
 

@@ -51,7 +51,8 @@ class Augment(BaseModel):
         if not self.active:
             return None
         room = self.stored_side(size) - size + 1
-        return torch.from_numpy(np.random.default_rng(seed).integers([room, room, 1 + self.flip], size=(count, 3)))
+        choices = [room, room, 2 if self.flip else 1]
+        return torch.from_numpy(np.random.default_rng(seed).integers(choices, size=(count, 3)))
 
 
 def model_inputs(stored: Tensor, size: int, crops: Tensor | None = None) -> Tensor:

@@ -29,8 +29,10 @@ def bounds(data: Predictions, g_counts: np.ndarray | None) -> dict[str, Metric]:
     compared = (data.sizes > 0).sum(axis=0) > 1  # The targets that DEO covers.
 
     def flips(edit: str) -> Counts:
-        decided = not data.undecided[edit].any()
-        return data.count(data.flipped[edit])[:, compared], decided * data.count(data.paired[edit])[:, compared]
+        pairs = data.count(data.paired[edit])[:, compared]
+        if data.undecided[edit].any():
+            pairs = np.zeros_like(pairs)
+        return data.count(data.flipped[edit])[:, compared], pairs
 
     cd, rfp = flips("cf"), flips("g")
     pooled = rfp[0].sum(axis=0), rfp[1].sum(axis=0)

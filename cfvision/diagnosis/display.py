@@ -85,7 +85,8 @@ def _print_bound(result: Result) -> None:
     if holds["binary"] is False:
         print("G has more than two values, so none of these bounds applies.")
     elif not holds["zero_cd"]:
-        print(f"CD is not {'known to be ' * (holds['zero_cd'] is None)}0, so the first two bounds need not hold.")
+        state = "not known to be 0" if holds["zero_cd"] is None else "not 0"
+        print(f"CD is {state}, so the first two bounds need not hold.")
     if any(bound[name]["value"] is None for name in BOUNDS):
         print(
             "Every bound needs G pairs of each target. The second also needs two-valued labels for G.\n"

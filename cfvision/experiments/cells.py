@@ -68,25 +68,32 @@ class TextTable:
     @property
     def header(self) -> list[str]:
         """Every column's heading."""
-        return [*self.labels, *self.columns, *["remarks"] * self.has_remarks]
+        header = [*self.labels, *self.columns]
+        return [*header, "remarks"] if self.has_remarks else header
 
     @property
     def numeric(self) -> list[bool]:
         """Which columns align right."""
-        return [False] * len(self.labels) + [True] * len(self.columns) + [False] * self.has_remarks
+        numeric = [False] * len(self.labels) + [True] * len(self.columns)
+        return [*numeric, False] if self.has_remarks else numeric
 
     @property
     def key(self) -> list[str]:
         """What arrows and bold type mean, as far as the table has them."""
-        arrows = any(column.endswith(("↑", "↓")) for column in self.columns)
-        bold = any(cell.best for row in self.rows for cell in row.cells)
-        text = "↑ Higher is better; ↓ lower is better." + " Bold marks the best mean among the ranked methods." * bold
-        return [text] * arrows
+        if not any(column.endswith(("↑", "↓")) for column in self.columns):
+            return []
+        text = "↑ Higher is better; ↓ lower is better."
+        if any(cell.best for row in self.rows for cell in row.cells):
+            text += " Bold marks the best mean among the ranked methods."
+        return [text]
 
     def lines(self, text: Callable[[str], str] = str, cell: Callable[[TextCell], str] = str) -> list[list[str]]:
         """Each row's columns, as a format writes text and cells."""
-        remarks = self.has_remarks
-        return [[*map(text, row.names), *map(cell, row.cells), *[text(row.remark)] * remarks] for row in self.rows]
+        lines = [[*map(text, row.names), *map(cell, row.cells)] for row in self.rows]
+        if self.has_remarks:
+            for line, row in zip(lines, self.rows, strict=True):
+                line.append(text(row.remark))
+        return lines
 
 
 def shown_columns(results: Results) -> list[str]:
@@ -97,9 +104,12 @@ def shown_columns(results: Results) -> list[str]:
     """
     table, names = results.beside_published, []
     for name in results.spec.columns:
-        names += [name, *[f"val.{bounded_figure(name)}"] * (bound_split(name) == "val")]
+        names.append(name)
+        if bound_split(name) == "val":
+            names.append(f"val.{bounded_figure(name)}")
         companion = "cd_group_only" if name in ("cd", "cd_balanced") else name.replace(".", ".expected_")
-        names += [companion] * _has(table, companion)
+        if _has(table, companion):
+            names.append(companion)
     known = [name for name in names if _has(table, name) or _has(table, PUBLISHED + name)]
     return list(dict.fromkeys(known if table["seeds"].any() else names))
 
@@ -107,7 +117,7 @@ def shown_columns(results: Results) -> list[str]:
 def best_rows(rows: Sequence[Record], name: str) -> list[Record]:
     """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two."""
     rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
-    return sorted(rivals, key=lambda row: row[name], reverse=direction(name) == "higher") * (len(rivals) > 1)
+    return sorted(rivals, key=lambda row: row[name], reverse=direction(name) == "higher") if len(rivals) > 1 else []
 
 
 def number_text(value: float, name: str, sign: str = "") -> str:
@@ -128,13 +138,18 @@ def main_table(results: Results) -> TextTable:
         found = []
         for name in names:
             found.append(_result(row, name, best[(row["data"], row["backbone"]), name]))
-            found += [_mean(row, name, PUBLISHED)] * cited[name]
+            if cited[name]:
+                found.append(_mean(row, name, PUBLISHED))
         return found
 
-    title = "Test split" + f", mean ± deviation over {'up to ' * bool(table['missing'].any())}{seeds} seeds" * (
-        seeds > 1
-    )
-    columns = [own for name in names for own in (_heading(name), *["Published"] * cited[name])]
+    title = "Test split"
+    if seeds > 1:
+        title += f", mean ± deviation over {'up to ' if table['missing'].any() else ''}{seeds} seeds"
+    columns = []
+    for name in names:
+        columns.append(_heading(name))
+        if cited[name]:
+            columns.append("Published")
     remarks = table[["point", "remark"]].fillna("").agg(lambda parts: "; ".join(filter(None, parts)), axis=1)
     absent = [
         f"{label(name)} is not shown: it {NEEDS_PAIRS if is_cd(name) else 'is undefined for these runs'}."
@@ -202,7 +217,7 @@ def _table(
 
 def _by_metric(results: Results, title: str, found: pd.DataFrame, value: str, count: str) -> TextTable:
     """A column for each `metric` in `found`, with its `value` and any interval, and a last one for `count`."""
-    names, sign = list(found["metric"].unique()), "+" * (value == "difference")
+    names, sign = list(found["metric"].unique()), "+" if value == "difference" else ""
     figures = {(*(row[key] for key in ROW), row["metric"]): row for row in found.to_dict("records")}
 
     def cell(row: Record | None) -> TextCell:
@@ -220,7 +235,8 @@ def _by_metric(results: Results, title: str, found: pd.DataFrame, value: str, co
 
 
 def _further_notes(results: Results, rows: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    return flag_notes(rows) + results.pair_notes * any(map(is_cd, names))
+    notes = flag_notes(rows)
+    return notes + results.pair_notes if any(map(is_cd, names)) else notes
 
 
 def _has(table: pd.DataFrame, name: str) -> bool:
@@ -237,7 +253,7 @@ def _mean(row: Record, name: str, prefix: str = "") -> TextCell:
         return TextCell("n/a")
     if deviation is None or pd.isna(deviation):
         return TextCell(number_text(value, name))
-    beyond_rounding = deviation * (deviation > 1e-5 * abs(value))
+    beyond_rounding = deviation if deviation > 1e-5 * abs(value) else 0.0
     return TextCell(number_text(value, name), f"± {number_text(beyond_rounding, name)}")
 
 
@@ -246,6 +262,6 @@ def _result(row: Record, name: str, best: list[Record]) -> TextCell:
     if not row["seeds"]:
         return TextCell("missing" if row["unfinished"] else "none chosen")
     cell = _mean(row, name)
-    seeds = f" ({row['seeds']} of {row['seeds'] + row['missing']} seeds)" * bool(row["missing"])
+    seeds = f" ({row['seeds']} of {row['seeds'] + row['missing']} seeds)" if row["missing"] else ""
     is_best = is_ranked(row) and any(_mean(own, name).value == cell.value for own in best)
     return TextCell(cell.value, (cell.detail + seeds).strip(), is_best)

@@ -77,7 +77,7 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
 
 
 def _glossary(results: Results) -> dict[str, str]:
-    better = {name: f"; {direction(name)} is better" * bool(direction(name)) for name in shown_columns(results)}
+    better = {name: f"; {direction(name)} is better" if direction(name) else "" for name in shown_columns(results)}
     return {label(name): f"{meaning(name)}{better[name]}." for name in better if meaning(name)}
 
 

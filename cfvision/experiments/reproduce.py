@@ -22,8 +22,10 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     On a cluster, weights are fetched first, for nodes without a network, and a last job writes the report.
     """
     if plan.missing:
-        hint = ["To run the rest, name its data, backbones or methods with --only."] * (len(plan.spec.data) > 1)
-        raise UserError("\n".join([*plan.missing, *hint]))
+        lines = list(plan.missing)
+        if len(plan.spec.data) > 1:
+            lines.append("To run the rest, name its data, backbones or methods with --only.")
+        raise UserError("\n".join(lines))
     tasks = [task for task in plan.tasks(cluster) if task.kind != "run" or not edits_only]
     if not tasks:
         raise UserError("The table has no edits to make: its data has all the pairs that it asks for.")

@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from cfvision.audit.flags import FLAG_COLUMNS, Flag, audit_flags, flag_notes, flags_of, method_flags
 from cfvision.audit.glossary import ENDS, bound_split, bounded_figure
+from cfvision.audit.intervals import Metric, metric
 from cfvision.audit.names import with_names
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
@@ -45,7 +46,7 @@ class Results:
     runs: Path
     cells: pd.DataFrame
     published: pd.DataFrame | None = None
-    _audits: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict, repr=False)
+    _audits: dict[tuple[str, str, bool], dict[str, Any]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def open(cls, out: Path, runs: Path | None = None) -> "Results":
@@ -59,11 +60,19 @@ class Results:
             raise UserError(f"The table's runs are not in {runs}. Say with --runs DIR where they are.")
         return cls(spec, runs, cells, read_published(spec.published, out))
 
-    def audit(self, run: str, split: str = "test") -> dict[str, Any]:
-        """A finished run's audit, without intervals."""
-        if (run, split) not in self._audits:
-            self._audits[run, split] = self.folder(run).audit(split, intervals=False)
-        return self._audits[run, split]
+    def audit(self, run: str, split: str = "test", intervals: bool = False) -> dict[str, Any]:
+        """A finished run's audit."""
+        if (run, split, intervals) not in self._audits:
+            self._audits[run, split, intervals] = self.folder(run).audit(split, intervals)
+        return self._audits[run, split, intervals]
+
+    def run_intervals(self, run: str) -> dict[str, Metric]:
+        """A finished run's test figures that have an interval: the audit's, and those of its parts."""
+        found, parts = _metrics(self.audit(run, intervals=True)), self.folder(run).achieved()["test"]
+        for name in parts:
+            if name + ENDS[0] in parts:
+                found[name] = metric(parts[name], *(parts[name + end] for end in ENDS))
+        return found
 
     def folder(self, run: str) -> RunFolder:
         """A run's folder."""
@@ -158,11 +167,8 @@ class Results:
         """The `value`, `low` and `high` of every `metric` that has an interval, on each row's first `seed`."""
         rows = []
         for *labels, run in self.selected.drop_duplicates(ROW)[[*ROW, "seed", "run"]].itertuples(index=False):
-            found = _metrics(self.folder(run).audit())
+            found = self.run_intervals(run)
             rows += [[*labels, name, own["value"], own["low"], own["high"]] for name, own in found.items()]
-            parts = self.folder(run).achieved()["test"]
-            bounded = [name for name in parts if name + ENDS[0] in parts]
-            rows += [[*labels, name, *(parts[name + end] for end in ("", *ENDS))] for name in bounded]
         table = pd.DataFrame(rows, columns=[*ROW, "seed", "metric", "value", "low", "high"])
         return table.astype(dict.fromkeys(["value", "low", "high"], float)).dropna(subset="value")
 
@@ -199,12 +205,12 @@ class Results:
     def progress(self) -> str:
         """How many of the runs have finished, unless all have."""
         planned = self.cells["run"].nunique()
-        return f"{len(self.finished):,} of {planned:,} runs finished" * (len(self.finished) < planned)
+        return f"{len(self.finished):,} of {planned:,} runs finished" if len(self.finished) < planned else ""
 
     @property
     def warning(self) -> str:
         """What heads every table and figure while runs are unfinished."""
-        return self.progress and f"Provisional: {self.progress}"
+        return f"Provisional: {self.progress}" if self.progress else ""
 
     @cached_property
     def pair_clauses(self) -> Clauses:

@@ -26,7 +26,9 @@ def select(cells: pd.DataFrame, runs: pd.DataFrame, baseline: pd.DataFrame, rule
     groups = runs.groupby("point", sort=False)
     whole = groups.size() == seeds
     remarks = [] if whole.sum() == len(points) else [f"{whole.sum()} of {len(points)} grid points finished"]
-    needed = [rule.metric, *rule.at_most, *[rule.floor] * bool(rule.accuracy)]
+    needed = [rule.metric, *rule.at_most]
+    if rule.accuracy:
+        needed.append(rule.floor)
     means = _means(runs, needed)[whole & ~groups[UNRANKED].any().any(axis=1)]
     if means.empty:
         return None, "; ".join(remarks) or "every grid point is near-constant or worse than chance"

@@ -83,7 +83,7 @@ class Statistic:
             return sample_losses(outputs.logits, target)[:, None], None
         if not self.classes:
             return outputs.logits, None
-        shares, first = class_shares(outputs, sharpness), int(self.classes == 2)
+        shares, first = class_shares(outputs, sharpness), 1 if self.classes == 2 else 0
         if self.name in ("loss", "accuracy"):
             right = shares.gather(1, target[:, None])
             return right if self.name == "accuracy" else 1 - right, None

@@ -89,7 +89,8 @@ def _add(store: Store, rows: list[Row], hashes: Mapping[str, Images], faults: Fa
         who = f"{row.reviewer} on {row.id} (line {row.line}"
         if (same := earlier.get(seen)) and same in alike:
             counts["repeated"] += 1
-            counts["reworded"] += row.reason not in ("", same.reason) or row.comment not in ("", same.comment)
+            if row.reason not in ("", same.reason) or row.comment not in ("", same.comment):
+                counts["reworded"] += 1
         elif alike and not current:
             counts["outdated"] += 1
             if seen == present and all(old.batch != batch for old in alike):

@@ -126,7 +126,8 @@ class TaskQueue:
             self._voted[person][position] = True
         self._voters[position], self._pending[position] = voters, outcome == "pending"
         first = sum(round == 1 for _, round in voters)
-        self._places[1][position] = max(self.questionnaire.filtering.reviewers - first, outcome == "pending")
+        fewest = 1 if outcome == "pending" else 0
+        self._places[1][position] = max(self.questionnaire.filtering.reviewers - first, fewest)
         second = self.questionnaire.reliability
         self._places[2][position] = second.reviewers - (len(voters) - first) if second and outcome == "kept" else 0
 

@@ -40,7 +40,8 @@ def read_decisions(manifest: Manifest, column: str, file: Path | None) -> tuple[
     extras[PROBABILITIES] = (probabilities if soft else _soften(probabilities, manifest)).astype(np.float32)
     note = f"recorded decisions ({column}) on {count:,} of {len(manifest):,} samples"
     note += f", read as the probability of {classes[1]}" if soft else ""
-    note += f"; {unused:,} ids of their file are not among these samples" * bool(unused)
+    if unused:
+        note += f"; {unused:,} ids of their file are not among these samples"
     if _like_chance(extras[DECISION], manifest):
         note += "; they match the target no more often than chance, so check their ids and which class they name"
     return extras, note
@@ -81,7 +82,7 @@ def _parse(column: pd.Series, classes: list[str], soft: bool = False) -> tuple[n
         elif code != MISSING and (isinstance(number, str) or not soft):  # Beside 0.5 and 2, what would 1 mean?
             rows[at] = np.arange(len(classes)) == code
         else:
-            chance = f" throughout, or probabilities of {classes[1]}, such as 0.8" * (len(classes) == 2)
+            chance = f" throughout, or probabilities of {classes[1]}, such as 0.8" if len(classes) == 2 else ""
             raise UserError(
                 f"{column.name} is {texts[at]!r} for the sample {column.index[(codes == at).argmax()]}. Expected "
                 f"one of {some(classes, 10)}{chance}. Leave it empty where nobody decided."

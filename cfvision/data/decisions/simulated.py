@@ -65,8 +65,8 @@ def simulate(
         weights = _Fit(np.hstack([np.eye(groups)[group[rows]], seen[rows]]), target[rows], favour, group[rows]).solve()
         offsets[number], logits[fold == number] = weights[:groups], seen[fold == number] @ weights[groups:]
 
-    note = f"a simulated decision-maker ({kind}) who also sees "
-    note += some([*side, *[f"a clue drawn from the label (strength {clue:g})"] * bool(clue)]) or "nothing more"
+    also_seen = [*side, f"a clue drawn from the label (strength {clue:g})"] if clue else side
+    note = f"a simulated decision-maker ({kind}) who also sees {some(also_seen) or 'nothing more'}"
     everyone, extras = np.arange(len(frame)), {}
     flips = np.zeros((len(frame), groups), bool)
     if kind == "inconsistent":

@@ -54,8 +54,8 @@ class Curves(TableFigure):
                     axes.set(xlabel=ACROSS[self.across], ylabel=title)
                     axes.locator_params(axis="x", integer=True)
                     axes.set_title("" if number else panel_title(results, data, backbone))
-            bound = [Line2D([], [], **BOUND)] * (f"train/{self.constraint}.bound" in history)
-            add_legend(figure, [*method_keys(results, history["method"]), *bound, band_key(results)])
+            bound = Line2D([], [], **BOUND) if f"train/{self.constraint}.bound" in history else None
+            add_legend(figure, [*method_keys(results, history["method"]), bound, band_key(results)])
 
     def _panel(self, axes: Axes, runs: pd.DataFrame, column: str, looks: dict[str, Style]) -> None:
         for method, own in runs.groupby("method", sort=False):

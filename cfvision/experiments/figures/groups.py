@@ -85,7 +85,8 @@ def _panel(axes: Axes, rates: pd.DataFrame, lines: dict[tuple[str, str], str], l
     axes.hlines(rates["place"], *100 * _bounds(rates), color=look["color"], linewidth=1)
     axes.plot(100 * rates["accuracy"], rates["place"], markersize=4.5, **point_style(look, is_ranked(row)))
     axes.set_title(textwrap.fill(marked(row), 20), size=9)
-    axes.set_yticks(range(len(lines) * named), list(lines.values()) * named, size=8)
+    names = list(lines.values()) if named else []
+    axes.set_yticks(range(len(names)), names, size=8)
     for text, (_, group) in zip(axes.get_yticklabels(), lines, strict=False):
         text.set_fontweight("normal" if group else "bold")
     axes.set_ylim(len(lines) - 0.3, -0.5)

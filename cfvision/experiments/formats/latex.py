@@ -78,7 +78,9 @@ def latex_report(report: Report) -> str:
         parts.append(f"\\textbf{{{escape(report.warning)}.}}\\par\\medskip")
     for finding in report.findings:
         parts += [f"\\textbf{{{escape(finding.headline)}}}\\par", _paragraphs(finding.details), "\\medskip"]
-    parts += [_paragraphs([CAUTION] * bool(report.findings)), _pages(report.main)]
+    if report.findings:
+        parts.append(_paragraphs([CAUTION]))
+    parts.append(_pages(report.main))
     parts += [f"\\textbf{{{escape(name)}}}: {escape(text)}\\par" for name, text in report.glossary.items()]
     names = [path.with_suffix(".pdf").name for path in report.figures]
     figures = [f"\\fit{{\\includegraphics{{{name}}}}}" for name in names if re.fullmatch(r"[\w.+-]+", name, re.ASCII)]
@@ -135,7 +137,8 @@ def _tabular(table: TextTable) -> str:
 
 
 def _marked(name: str, flags: list[Flag]) -> str:
-    return escape(name) + f"\\textsuperscript{{{escape(''.join(flag.mark for flag in flags))}}}" * bool(flags)
+    marks = escape("".join(flag.mark for flag in flags))
+    return f"{escape(name)}\\textsuperscript{{{marks}}}" if flags else escape(name)
 
 
 def _cell(cell: TextCell) -> str:

@@ -16,9 +16,13 @@ def markdown_table(report: Report) -> str:
 
 def markdown_report(report: Report) -> str:
     """Everything, with links to the figures."""
-    parts = [f"# {escape(report.title)}\n", *[f"**{escape(report.warning)}.**\n"] * bool(report.warning)]
+    parts = [f"# {escape(report.title)}\n"]
+    if report.warning:
+        parts.append(f"**{escape(report.warning)}.**\n")
     parts += [f"**{escape(finding.headline)}**\n\n{_list(finding.details)}" for finding in report.findings]
-    parts += [*[f"{CAUTION}\n"] * bool(report.findings), markdown_table(report)]
+    if report.findings:
+        parts.append(f"{CAUTION}\n")
+    parts.append(markdown_table(report))
     parts += [f"**{escape(name)}**: {escape(text)}\n" for name, text in report.glossary.items()]
     parts += [f"![{escape(path.stem)}]({quote(path.name)})\n" for path in report.figures]
     return "\n".join([*parts, *(f"## {escape(table.title)}\n\n{_table(table)}" for table in report.further)])

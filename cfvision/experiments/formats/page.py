@@ -79,7 +79,7 @@ def html_report(report: Report, photographs: Path | None = None) -> str:
 
 
 def _section(title: str, content: str, opened: bool) -> str:
-    return f"<details{' open' * opened}><summary>{escape(title)}</summary>\n{content}</details>"
+    return f"<details{' open' if opened else ''}><summary>{escape(title)}</summary>\n{content}</details>"
 
 
 def _list(texts: Iterable[str]) -> str:
@@ -88,7 +88,9 @@ def _list(texts: Iterable[str]) -> str:
 
 def _table(table: TextTable, opened: bool) -> str:
     """Each data set and backbone heads its rows, so that only the method's name need stay in view while they scroll."""
-    kinds = ["published" * (name == "Published") for name in table.columns] + ["remarks"] * table.has_remarks
+    kinds = ["published" if name == "Published" else "" for name in table.columns]
+    if table.has_remarks:
+        kinds.append("remarks")
     titles = zip(kinds, table.header[len(table.labels) :], strict=True)
     header = "".join(f'<th class="{kind}" scope="col">{escape(title)}</th>' for kind, title in titles)
     lines = [
@@ -117,7 +119,8 @@ def _named(name: str, flags: list[Flag]) -> str:
 
 def _cell(cell: TextCell) -> str:
     tag = "strong" if cell.best else "span"
-    return f"<{tag}>{escape(cell.value)}</{tag}>" + f" <small>{escape(cell.detail)}</small>" * bool(cell.detail)
+    value = f"<{tag}>{escape(cell.value)}</{tag}>"
+    return f"{value} <small>{escape(cell.detail)}</small>" if cell.detail else value
 
 
 def _figure(path: Path) -> str:

@@ -55,7 +55,7 @@ class Gated(Linear):
         task.require_classes(self)
         super().setup(task)
         self.needs_groups, self.groups = not task.images if self.group is None else self.group, task.groups
-        width = task.width + task.classes + 1 + self.needs_groups * task.groups
+        width = task.width + task.classes + 1 + (task.groups if self.needs_groups else 0)
         self.gate = nn.Sequential(nn.Linear(width, self.gate_hidden), nn.ReLU(), nn.Linear(self.gate_hidden, 1))
 
     def forward(self, features: Tensor, group: Tensor, target: Tensor | None = None) -> Outputs:

@@ -35,7 +35,9 @@ def decision_losses(own: Tensor) -> Tensor:
 
 def pick_cost(cost: float | None, budget: float | None, usual: float) -> float:
     """The cost that was given. Otherwise a budget takes the usual one's place."""
-    return usual * (budget is None) if cost is None else cost
+    if cost is not None:
+        return cost
+    return usual if budget is None else 0.0
 
 
 class _GateLoss(Term, ABC):
@@ -91,7 +93,8 @@ class _Mixture(_GateLoss):
         theirs, known = self.passed_on(batch)
         self._learn_from(known)
         gate, excess = within_budget(gate_of(outputs), self.budget)
-        passing, cost = gate.sigmoid() * known, self.cost + PRICE_PER_LOGIT * excess * self.training
+        passing = gate.sigmoid() * known
+        cost = self.cost + PRICE_PER_LOGIT * excess if self.training else self.cost
         loss = (1 - passing) * sample_losses(outputs.logits, batch.target) + passing * (theirs + cost)
         return (loss + self.decay * known * gate.square()).mean()
 

@@ -76,7 +76,7 @@ class Thresholds(Rule):
         present = np.unique(group)
         curves = [
             [
-                Curve.of(values[rows], target[rows], strata[:, rows], (width > 0) * math.sqrt(rows.sum()) / 4)
+                Curve.of(values[rows], target[rows], strata[:, rows], math.sqrt(rows.sum()) / 4 if width > 0 else 0.0)
                 for width, values in scores.items()
             ]
             for rows in (group == number for number in present)

@@ -140,7 +140,8 @@ class TabularDataSet(DataSet):
         split = read_splits(table.drop(columns=labels), loaded.where)
         if self.identity:
             require_one_split(split, keys, f"values of {self.identity}", loaded.where)
-        seed, strata = self.seed + run_seed * self.resplit, table[labels[regression:]]
+        seed = self.seed + run_seed if self.resplit else self.seed
+        strata = table[labels[1:] if regression else labels]
         table["split"] = fill_splits(split, keys, seed, strata, self.test_share, self.val_share)
         return Samples(table, Features(np.empty((len(table), 0), np.float32)), notes=notes, where=str(loaded.where))
 
