@@ -58,6 +58,8 @@ def cell_report(data: Predictions, intervals: bool) -> dict[str, Any]:
         "flips": flips.ravel().tolist(),
         "cd": _rates(flips.ravel(), np.where(data.count(data.undecided["cf"]), 0, pairs).ravel(), intervals),
     }
+    if data.paired["unseen"].any():
+        columns["unseen_pairs"] = data.count(data.paired["unseen"]).ravel().tolist()
     cells: list[dict[str, Any]] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     empty = [{"group": cell["group"], "target": cell["target"]} for cell in cells if not cell["n"]]
     return {"cells": cells, "empty_cells": empty}

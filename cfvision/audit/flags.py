@@ -71,7 +71,11 @@ def cell_warnings(result: Record) -> list[str]:
     if empty := [cell_name(cell) for cell in cells if not cell["n"]]:
         found.append(f"empty cells are left out of every gap: {some(empty, 3)}")
     large = [cell for cell in cells if cell["n"] >= SMALL_CELL]
-    for among, count, what, effect in (cells, "n", "samples", "inflates gaps"), (large, "pairs", "pairs", "blurs CD"):
+    for among, count, what, effect in (
+        (cells, "n", "samples", "inflates gaps"),
+        (large, "pairs", "pairs", "blurs CD"),
+        (large, "unseen_pairs", "pairs of the unseen editor", "blurs its CD"),
+    ):
         if few := [cell for cell in among if 0 < cell.get(count, 0) < SMALL_CELL]:
             subject = f"{len(few):,} cells have" if len(few) > 1 else "1 cell has"
             least = min(few, key=lambda cell: cell[count])

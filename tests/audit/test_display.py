@@ -6,7 +6,8 @@ import pytest
 from sklearn.metrics import r2_score
 
 from cfvision import audit
-from cfvision.audit.display import print_achieved
+from cfvision.audit.display import print_achieved, print_audit
+from cfvision.audit.flags import audit_flags
 
 
 @pytest.fixture
@@ -71,3 +72,14 @@ def test_a_bound_stands_only_under_the_split_where_it_holds(capsys):
     assert layer.endswith("0.01") and len(layer) == header.index(" val ") + len(" val")
     assert odds.endswith("0.05") and len(odds) == header.index("train") + len("train")
     assert achieved.endswith("0.55 (0.1 to 0.9)")
+
+
+def test_few_pairs_of_the_unseen_editor_are_a_small_cell(capsys):
+    target = [0, 1] * 60
+    unseen = [1 - own for own in target[:10]] + [None] * 110
+    columns = {"target": target, "prediction": target, "cf_prediction": target, "unseen_prediction": unseen}
+    result = audit(group=["a"] * 60 + ["b"] * 60, **columns)
+    assert [result[name]["value"] for name in ("cd", "cd_unseen", "cd_unseen_balanced")] == [0, 1, 1]
+    assert audit_flags(result)["small_cells"]
+    print_audit(result)
+    assert "2 cells have under 30 pairs of the unseen editor" in capsys.readouterr().out
