@@ -21,6 +21,7 @@ from cfvision.config.settings import build
 from cfvision.errors import UserError
 from cfvision.experiments import figures
 from cfvision.experiments.cells import main_table
+from cfvision.experiments.findings import findings
 from cfvision.experiments.published import read_published
 from cfvision.experiments.results import Results
 from cfvision.utils.csvio import read_table
@@ -231,3 +232,42 @@ def test_doubtful_published_figures_are_refused(tmp_path, rows, message):
     (tmp_path / "paper.csv").write_text(f"data,method,accuracy,source\n{rows}\n")
     with pytest.raises(UserError, match=message):
         read_published(str(tmp_path / "paper.csv"))
+
+
+def summary(out, errors):
+    """The finding on DEO. `errors` gives each method's test errors by seed, or None for an unfinished run."""
+    cells = []
+    for method, seeds in errors.items():
+        for seed, wrong in enumerate(seeds):
+            labels = {"data": "toy", "backbone": "none", "method": method, "point": {}}
+            cells.append(labels | {"seed": seed, "run": f"{method}-{seed}"})
+            if wrong is not None:
+                write_run(out / "runs" / cells[-1]["run"], (0, wrong))
+    table = {"data": ["toy"], "methods": list(errors), "seeds": list(range(len(seeds))), "columns": ["deo"]}
+    (out / "plan.json").write_text(json.dumps({"format": 1, "table": table, "runs": "runs", "cells": cells}))
+    (finding,) = findings(Results.open(out))
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("errors", "verdict", "words"),
+    [
+        ({"erm": [3, 5], "cp": [2, 4]}, "cp leads, but not surely,", "on each of 2 seeds, which may be chance"),
+        ({"erm": [17, 18], "cp": [0, 1]}, "cp is best", "on each of 2 seeds, beyond sampling error"),
+        ({"erm": [18, 2], "cp": [None, 1]}, "cp (provisional) leads, but not surely,", "one seed, which may be chance"),
+        ({"erm": [2, 18], "cp": [None, 1]}, "cp (provisional) leads clearly,", "85.0 points lower than erm on one"),
+        ({"erm": [1, 2, 18], "cp": [3, 5, None]}, "not surely", "12.5 points higher than erm on the seeds that both"),
+        ({"erm": [9], "cp": [2], "kd": [2]}, "cp and kd tie", "cp and kd have 10.0%. cp is 35.0 points lower than erm"),
+        ({"erm": [7, 8, 10], "cp": [2, 3, 4], "kd": [1, 9, 18]}, "not surely", "across seeds. Its lead over kd may be"),
+    ],
+)
+def test_the_summary_claims_no_more_than_the_shared_seeds_show(tmp_path, errors, verdict, words):
+    finding = summary(tmp_path, errors)
+    assert verdict in finding.headline
+    assert words in finding.details[0]
+
+
+def test_a_winner_is_provisional_while_a_rival_has_no_figure(tmp_path):
+    finding = summary(tmp_path, {"erm": [15, 17, 16], "cp": [1, 2, 3], "kd": [None] * 3})
+    assert finding.headline == "toy · none (provisional, small cells): cp is best on DEO."
+    assert finding.details[0].endswith("There is no such figure for kd (provisional).")
