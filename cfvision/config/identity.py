@@ -8,10 +8,10 @@ from cfvision.config.presets import Settings
 from cfvision.config.settings import arguments, part_class
 
 
-def part_identity(part: Settings, where: str) -> Settings:
-    """A part's class, and its settings that differ from their defaults, but for those listed as `not_decisive`."""
+def part_identity(part: Settings, where: str, defaults: bool = False) -> Settings:
+    """A part's class and settings, but for those listed as `not_decisive`. Only `defaults` keeps the default ones."""
     exclude = set(getattr(part_class(part, where), "not_decisive", ()))
-    own = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+    own = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=not defaults)
     return {"class_path": part["class_path"]} | own
 
 

@@ -15,8 +15,15 @@ class Network(Backbone):
     memory_format = torch.preserve_format
 
     def holding(self, network: nn.Module) -> "Network":
-        """Take the network."""
+        """Take the network. Layers that were singled out for evaluation mode, such as batch norms, stay in it."""
         self.network = network
+        self.evaluating = [layer for layer in network.modules() if network.training and not layer.training]
+        return self
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        for layer in self.evaluating:
+            layer.training = False
         return self
 
     def setup(self, task: Task, fetch_weights: bool) -> None:

@@ -9,7 +9,7 @@ from cfvision.config.identity import part_identity, raised_versions
 from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings
 from cfvision.config.ranges import OpenShare
-from cfvision.config.settings import STRICT, complete, validate
+from cfvision.config.settings import STRICT, validate
 from cfvision.data.augment import Augment
 
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")
@@ -143,5 +143,5 @@ class RunConfig(BaseModel):
 
     def decisive(self) -> Settings:
         """All settings that decide the result, to say how two runs differ."""
-        parts = {where: complete(part, where) for where, part in self.parts().items()}
+        parts = {where: part_identity(part, where, defaults=True) for where, part in self.parts().items()}
         return self.model_dump(mode="json", exclude=NOT_DECISIVE) | parts | {"rule_order": list(self.rules)}

@@ -103,6 +103,8 @@ class FairDataModule(LightningDataModule):
                 vars(self).pop("readers", None)
             if self._given and before.data != self.config.data:
                 raise UserError(f"The method {self.config.method} needs a preset or a CSV, and not torch Datasets.")
+            if self._given:
+                _require_unit_range(self._given, self.config)
         return self.config
 
     def serve(self, pairs: bool, seed: int, frozen: Classifier | None = None) -> BatchSource:
@@ -165,6 +167,15 @@ class FairDataModule(LightningDataModule):
             persistent_workers=persistent and workers > 0,
             generator=torch.Generator().manual_seed(self.batches.sampler.seed),  # The global one is left alone.
         )
+
+
+def _require_unit_range(manifest: Manifest, config: RunConfig) -> None:
+    """timm's backbones normalise for themselves, and a run has learned from images from 0 to 1."""
+    assert isinstance(manifest.inputs, Items)
+    timm, run = config.backbone["class_path"] == "cfvision.models.Timm", config.teacher and config.teacher.run
+    if (timm or run) and manifest.inputs.rescaled:
+        reader = f"The backbone {config.backbone['name']}" if timm else "The teacher's run"
+        raise UserError(f"{reader} takes images from 0 to 1. Leave Normalize out of your Datasets' transforms.")
 
 
 def _dataset_settings(manifest: Manifest) -> Settings:

@@ -1,5 +1,6 @@
 """The parts of a run, built from its settings and checked against each other."""
 
+from collections.abc import Collection
 from typing import cast
 
 import numpy as np
@@ -15,6 +16,7 @@ from cfvision.methods.parts import Constraint, Rule, Solver, Term
 from cfvision.models.backbones import Backbone
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Head
+from cfvision.models.network import Network
 from cfvision.models.task import Outputs, Part, Task
 from cfvision.training.config import RunConfig
 from cfvision.utils.files import stable_seed
@@ -96,6 +98,7 @@ class Method(nn.Module):
         """Refuse data that the parts cannot work on."""
         if len(self.parts()) < 3 + len(self.terms) + len(self.constraints) + len(self.rules):
             raise UserError("Each term, constraint and rule needs a name of its own, other than head, loss and solver.")
+        require_features(self.model, {name for part in self.parts().values() for name in part.keep}, "network")
         twins = manifest.twins.get("cf")
         if training and self.pairs and not (twins and len(twins.find(manifest.rows("train"))[0])):
             remedy = "Make them with `cfvision edit`, and pass the folder as --pairs."
@@ -108,6 +111,16 @@ class Method(nn.Module):
         reads_groups = any(part.needs_groups for part in self.parts().values())
         if reads_groups or (config.aug and self.loss.reads_groups):
             require_shown_groups(manifest)
+
+
+def require_features(model: Classifier, keep: Collection[str], what: str) -> None:
+    """Refuse to let the logits of a user's network stand in for its features."""
+    logits_only = isinstance(model.backbone, Network) and model.task.width == model.task.schema.outputs
+    if logits_only and {"features", "feature_map"} & set(keep):
+        raise UserError(
+            f"This method reads features, and your {what} gives logits. "
+            "Give FairModule a network without its last layer, and as a teacher such a FairModule, fitted."
+        )
 
 
 def require_shown_groups(manifest: Manifest) -> None:

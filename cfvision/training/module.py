@@ -19,12 +19,12 @@ from cfvision.data.loaders import ViewInputs
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Task
-from cfvision.training.config import RunConfig
+from cfvision.training.config import METHOD_SETTINGS, RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.evaluation.inference import View, join_views, predict_views, predictions_frame
 from cfvision.training.evaluation.metrics import split_metrics, validation_loss
 from cfvision.training.folder import FORMAT
-from cfvision.training.method import Method, describe_task
+from cfvision.training.method import Method, describe_task, require_features
 from cfvision.training.step.distributed import Processes
 from cfvision.training.step.optimizers import build_optimizer, build_schedule
 from cfvision.training.step.problem import TrainingProblem
@@ -88,7 +88,7 @@ class FairModule(LightningModule):
     @classmethod
     def from_config(cls, config: RunConfig, task: Task) -> "FairModule":
         """The module of a run whose settings are complete. It is built at once."""
-        module = cls(config.method, seed=config.seed)
+        module = cls(**config.model_dump(mode="json", include={*METHOD_SETTINGS, "backbone", "optimizer", "seed"}))
         module._fixed = True
         module._build(config, task, fetch_weights=True)
         return module
@@ -116,6 +116,7 @@ class FairModule(LightningModule):
 
     def _teach(self, teacher: Classifier | None) -> None:
         if teacher and self.method.needs_teacher:
+            require_features(teacher, self.method.keep, "teacher")
             self.problem.teacher = Teacher(teacher, self.method.keep)
 
     def _build(self, config: RunConfig, task: Task, fetch_weights: bool) -> None:
@@ -133,6 +134,8 @@ class FairModule(LightningModule):
         self.problem.processes = Processes(self.trainer.global_rank, self.trainer.world_size)
         if stage == "fit":
             require_supported(self.trainer, self.config, self.method.solver)
+            if self.config.optimizer.schedule == "plateau" and not len(data.manifest.rows("val")):
+                raise UserError("The plateau schedule follows the validation loss, and there is no validation data.")
             synchronise_norms(self.trainer, self.model)
             self.automatic_optimization = self.method.solver.returns_loss
         cached = self.method.can_cache_features(data.config) and not data.manifest.inputs.varies
@@ -153,13 +156,17 @@ class FairModule(LightningModule):
         if fitting and math.isfinite(steps):
             config = data.configure(dict(self.hparams), own, {"epochs": max(1, math.ceil(steps / per_epoch))})
         teacher = given_teacher(self.networks.get("teacher"), config, task, data.manifest)
-        state = self.method.state_dict() if built else None
+        before = self.method if built else None
         self._build(config, replace(task, teacher_widths=teacher.task.widths if teacher else {}), not built)
-        if state:
-            self.method.load_state_dict(state)
-            self._teach(teacher)
-        elif teacher:
-            self.use_teacher(teacher)
+        if before is None:
+            if teacher:
+                self.use_teacher(teacher)
+            return
+        if before.model.task.counts == task.counts:
+            self.method.load_state_dict(before.state_dict())
+        else:  # The other parts hold figures of the earlier data, such as its groups' weights.
+            self.model.load_state_dict(before.model.state_dict())
+        self._teach(teacher)
 
     def configure_optimizers(self) -> Any:
         settings = self.config.optimizer
@@ -169,9 +176,7 @@ class FairModule(LightningModule):
         self.schedule = build_schedule(settings, optimizer, self.steps)
         if not self.automatic_optimization:
             return [optimizer], [self.schedule]
-        if isinstance(self.schedule, ReduceLROnPlateau):
-            return [optimizer], [{"scheduler": self.schedule, "monitor": "val/loss"}]
-        return [optimizer], [{"scheduler": self.schedule, "interval": "step"}]
+        return [optimizer], [{"scheduler": self.schedule, "interval": "step", "reduce_on_plateau": False}]
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any = None) -> None:
         """The plateau's step is taken at the epoch's end, before checkpoints, where Lightning's comes after them."""

@@ -131,7 +131,10 @@ def _require_same_settings(folder: RunFolder, config: RunConfig) -> None:
     stored.precision = "auto" if config.precision == "auto" else folder.info()["precision"]
     if stored.identity() != config.identity() or stored.precision != config.precision:
         changed = differences(stored.decisive(), config.decisive())
-        raise UserError(f"{folder.path} holds a run with other settings: {some(changed, 6)}. Choose another --out.")
+        raise UserError(
+            f"{folder.path} holds a run with other settings: {some(changed, 6)}. Choose another --out, "
+            f"or keep its own with `cfvision train --config {folder.path / 'config.yaml'} --out {folder.path}`."
+        )
     if corrected := differences(folder.part_versions(), config.part_versions()):
         parts = some(change.partition(" ")[0] for change in corrected)
         raise UserError(f"The results of {parts} have changed since the run in {folder.path}. Choose another --out.")

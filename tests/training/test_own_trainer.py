@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from cfvision import FairDataModule, FairModule, load_run, train
 from cfvision.errors import UserError
@@ -142,6 +142,68 @@ def test_what_would_train_wrongly_is_refused():
         FairModule("erm", epochs=3)
     with pytest.raises(UserError, match="Pass the Trainer a FairDataModule"):
         trainer(max_epochs=1).fit(FairModule(), DataLoader(tensors(8, 0)))
+
+
+def test_a_layer_in_evaluation_mode_stays_in_it():
+    network = nn.Sequential(nn.BatchNorm2d(3).eval(), nn.BatchNorm2d(3), linear())
+    data = FairDataModule(train=tensors(16, 0), val=tensors(8, 1), batch_size=8)
+    trainer(max_epochs=2).fit(FairModule("erm", network), data)
+    assert [int(norm.num_batches_tracked) for norm in network[:2]] == [0, 4]
+
+
+def test_a_second_fit_keeps_the_model_and_weighs_its_own_data():
+    module, fresh = (FairModule("reweight", "small-cnn", **NARROW) for _ in range(2))
+    trainer(max_epochs=1).fit(module, FairDataModule(train=tensors(16, 0), batch_size=8))
+    learned = deepcopy(module.model.state_dict())
+    skewed = Subset(tensors(32, 1), [*range(8), *range(8, 32, 4)])
+    for own in module, fresh:
+        trainer(max_epochs=0).fit(own, FairDataModule(train=skewed, batch_size=8))
+    torch.testing.assert_close(module.model.state_dict(), learned)
+    torch.testing.assert_close(module.method.loss.state_dict(), fresh.method.loss.state_dict())
+
+
+def test_a_runs_checkpoint_trains_on_with_its_settings(tiny_run, tmp_path):
+    run = tiny_run(tmp_path, {"method": "cp", "terms.cp.weight": 3, "optimizer.lr": 0.02, "epochs": 1})
+    trainer(max_epochs=1).fit(module := FairModule.load_from_checkpoint(run.checkpoint), portraits())
+    assert (module.config.terms["cp"]["weight"], module.config.optimizer.lr) == (3, 0.02)
+
+
+def test_the_plateau_schedule_moves_with_each_validation():
+    plateau = {"optimizer.schedule": "plateau"}
+    assert fitted("erm", plateau, max_epochs=4, check_val_every_n_epoch=2)[1].schedule.last_epoch == 2
+    with pytest.raises(UserError, match="no validation data"):
+        trainer(max_epochs=1).fit(FairModule("erm", linear(), **plateau), FairDataModule(train=tensors(8, 0)))
+
+
+def test_random_transforms_are_refused_only_beside_twins():
+    class Noisy(TensorDataset):
+        def __getitem__(self, index):
+            image, *rest = super().__getitem__(index)
+            return image + torch.rand(1), *rest
+
+    unpaired = Noisy(*tensors(8, 0).tensors[:3])
+    assert len(FairDataModule(train=unpaired, test=tensors(8, 1)).manifest.twins["cf"].rows) == 8
+    with pytest.raises(UserError, match="random transforms"):
+        FairDataModule(train=Noisy(*tensors(8, 0).tensors))
+
+
+def test_datasets_and_networks_that_would_mislead_are_refused():
+    def fit(module, own):
+        trainer(max_epochs=1).fit(module, FairDataModule(train=own, val=tensors(8, 1)))
+
+    own = tensors(8, 0)
+    with pytest.raises(UserError, match="test-0 is also in the val Dataset"):
+        FairDataModule(train=own, val=tensors(8, 1), test=tensors(8, 1))
+    with pytest.raises(UserError, match="must be one label"):
+        FairDataModule(train=[(image, torch.eye(2)[target], group) for image, target, group, _ in own])
+    normalised = [(2 * image - 1, target, group) for image, target, group, _ in own]
+    fit(FairModule("erm", linear()), normalised)
+    with pytest.raises(UserError, match="resnet18 takes images from 0 to 1"):
+        fit(FairModule("erm", "resnet18"), normalised)
+    with pytest.raises(UserError, match="your network gives logits"):
+        fit(FairModule("dfr", linear()), own)
+    with pytest.raises(UserError, match="your teacher gives logits"):
+        fit(FairModule("ckd", "small-cnn", linear(), **{"terms.ckd.match": "features"}), own)
 
 
 def test_the_command_takes_callbacks_and_loggers(tiny_run, tmp_path):

@@ -41,7 +41,8 @@ def photographs(tmp_path_factory):
 
 def custom(root, *words):
     tiny = "--backbone", "small-cnn", "--backbone.widths", "[4, 8]", "--image-size", 16, "--epochs", 1
-    return "train", "--data", "custom", "--root", root, "--target", "smiling", "--group", "sex", *tiny, *words
+    columns = "--target", "smiling", "--group", "sex", "--data.edited_attribute", "sex"
+    return "train", "--data", "custom", "--root", root, *columns, *tiny, *words
 
 
 def scores(folder):
@@ -110,6 +111,7 @@ def test_new_pairs_are_measured_beside_the_runs_own_images(photographs, tmp_path
     root = shutil.copytree(photographs, tmp_path / "data")
     command(*custom(root, "--out", tmp_path / "run"))
     (root / "pairs.csv").write_text("id,edited,status\nportrait-000007,twin-portrait-000007.png,ok\n")
+    (root / "pairs.json").write_text('{"format": 1, "attribute": "sex"}')
     words = "audit", tmp_path / "run", "--pairs", root, "--root", root / "labels.csv"
     assert command.json(*words)["pairs"] == 1
     shutil.copy(root / "portrait-000000.png", root / "portrait-000008.png")

@@ -31,3 +31,9 @@ def test_its_settings_and_last_checkpoint_finish_it(stored, command):
     stored.predictions("test").unlink()
     command("train", "--config", stored.path / "config.yaml", "--out", stored.path)
     np.testing.assert_allclose(pd.read_csv(stored.predictions("test"))["score"], saved["score"], atol=1e-4)
+
+
+def test_other_settings_are_refused_with_the_way_back(stored, command):
+    config = stored.path / "config.yaml"
+    refusal = command.error("train", "--config", config, "--out", stored.path, "--seed", 77)
+    assert f"now 77. Choose another --out, or keep its own with `cfvision train --config {config} " in refusal

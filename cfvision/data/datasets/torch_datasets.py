@@ -54,6 +54,12 @@ class Items(Source):
     def varies(self) -> bool:  # type: ignore[override]
         return any(_hash(self._input(row)) != self.hashes[row] for row in range(min(len(self), PROBED_ITEMS)))
 
+    @cached_property
+    def rescaled(self) -> bool:
+        """Whether the images leave the range from 0 to 1 by more than bicubic resizing does."""
+        probed = np.arange(min(len(self), PROBED_ITEMS))
+        return self.are_images and bool(np.abs(self.reader(self.side)(probed) - 0.5).max() > 0.75)
+
     @property
     def are_images(self) -> bool:  # type: ignore[override]
         return np.ndim(self._input(0)) > 1
@@ -108,15 +114,17 @@ class TorchDatasets(DataSet):
         paired = table[table["twin"] != ""]
         inputs = Items(self.datasets, "image", list(table["place"]), list(table["image"]))
         twins = Items(self.datasets, "twin", list(paired["place"]), list(paired["twin"]))
-        if len(twins) and (inputs.varies or twins.varies):
+        if inputs.take(paired.index.to_numpy()).varies or twins.varies:
             raise UserError(
                 "The Dataset gives another image each time it is read, so a pair's sides would differ by more than "
                 "the edit. Leave out its random transforms, and pass augment={'crop': 0.875, 'flip': True}."
             )
-        training = table["split"] == "train"
-        copies = table["id"][~training & table["image"].isin(table["image"][training])]
-        if len(copies) and inputs.are_images:
-            raise UserError(f"{len(copies):,} images, such as {copies.iloc[0]}, are also in the training Dataset.")
+        first = table.groupby("image")["split"].transform("first")
+        if len(copies := table[table["split"] != first]) and inputs.are_images:
+            copy = copies.iloc[0]
+            raise UserError(
+                f"{len(copies):,} images are in two Datasets: {copy['id']} is also in the {first[copy.name]} Dataset."
+            )
         edits = [Edits("cf", "group", list(paired["id"]), twins, list(paired["twin_group"]))] if len(twins) else []
         return Samples(table[["id", "split", "target", "group"]], inputs, edits=edits)
 
@@ -141,6 +149,8 @@ def _fields(item: Any, split: str, index: int) -> dict[str, Any]:
 
 
 def _label(value: Any) -> str:
+    if isinstance(value, torch.Tensor | np.ndarray | list) and np.prod(np.shape(value)) != 1:
+        raise UserError(f"A target or group must be one label, such as a class's index, and not {value}.")
     return "" if value is None else str(value.item() if hasattr(value, "item") else value)
 
 
