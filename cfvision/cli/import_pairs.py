@@ -31,12 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cfvision.data.loading import load_manifest
+    from cfvision.data.manifest import CHANGE_GROUP
     from cfvision.editing.importing import UNMATCHED, Import, import_pairs
 
     if args.size is not None and not 16 <= args.size <= MAX_SIZE:
         raise UserError(f"--size is {args.size}, and must be from 16 to {MAX_SIZE:,}.")
+    data = data_settings(args)
+    if args.role in CHANGE_GROUP and not args.edits.is_dir():
+        args.attribute = args.attribute or data.get("edited_attribute")
     job = Import(**{field.name: getattr(args, field.name) for field in fields(Import)})
-    manifest = load_manifest(data_settings(args), args.root)
+    manifest = load_manifest(data, args.root)
     summary, unmatched = import_pairs(manifest, job, args.out)
     if unmatched:
         log.warning(f"{len(unmatched):,} files match no sample: {some(unmatched, 3)}. See {args.out / UNMATCHED}.")

@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.editing.screening_report import SHEET
     from cfvision.utils.files import read_versioned
 
+    if args.overrides and not args.overrides[0].startswith("--data."):
+        raise UserError(f"Unknown option {args.overrides[0]}. Other settings here start with --data.")
     folder, limit, no_encoder = PairFolder.open(args.pairs), _limit(args), args.encoder.lower() == "none"
     if args.data and no_encoder:
         raise UserError("The judges that --data fits need an --encoder.")

@@ -39,6 +39,8 @@ def region_mask(region: str | Path | None, face: Ellipse | None, side: int) -> M
         return face.mask(side)
     if region in ("whole", None):
         return np.ones((side, side), np.float32)
+    if not Path(str(region)).is_file():
+        raise UserError(f"The region is {region}, and must be face, whole or a mask image that exists.")
     mask = np.array(square(open_image(Path(str(region))), side).convert("L"), np.float32)
     mask /= 255
     if mask.max() < 0.5:

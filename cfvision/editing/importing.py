@@ -12,8 +12,20 @@ import pandas as pd
 from PIL import Image, JpegImagePlugin
 
 from cfvision.data.images import open_image, square
+from cfvision.data.labels import label_key
 from cfvision.data.manifest import Manifest, Role
-from cfvision.data.pairs.geometry import Geometry, find_geometry, is_displaced, reshaped, same_shape, spread
+from cfvision.data.pairs.folder import INFO
+from cfvision.data.pairs.geometry import (
+    SLIGHT_MOVES,
+    Geometry,
+    find_geometry,
+    is_displaced,
+    is_moved,
+    looks_the_same,
+    reshaped,
+    same_shape,
+    spread,
+)
 from cfvision.editing.compute import Shard
 from cfvision.editing.job import EditSummary, describe_data
 from cfvision.editing.matching import by_sample, list_edits
@@ -22,8 +34,8 @@ from cfvision.editing.recipe import Recipe
 from cfvision.editing.store import PairWriter
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.csvio import write_table
-from cfvision.utils.files import file_hash, stable_hash
-from cfvision.utils.terminal import progress
+from cfvision.utils.files import file_hash, stable_hash, write_json
+from cfvision.utils.terminal import log, progress
 
 UNMATCHED = "unmatched.csv"
 INSPECTED = 64
@@ -63,29 +75,47 @@ def import_pairs(manifest: Manifest, job: Import, out: Path) -> tuple[EditSummar
     attribute = changed_attribute(
         manifest, Recipe.model_validate({"role": job.role, "attribute": job.attribute, "edits": []})
     )
-    edits, unmatched = by_sample(list_edits(job.edits, job.strip), manifest)
+    if attribute and attribute not in manifest.attributes:
+        log.warning(f"{attribute} is not a column of this data, so no judge can check that the edits change it.")
+    if (out / UNMATCHED).exists() and not store.stored_info():
+        raise UserError(f"{out} holds {UNMATCHED} but no pairs. Choose another --out.")
+    edits, unmatched = by_sample(list_edits(job.edits, job.strip, job.role), manifest)
     if missing := [path for path in edits["file"] if not path.is_file()]:
         raise UserError(f"{len(missing):,} of the edits that {job.edits} lists are missing: {some(missing)}.")
     plan = named_samples(manifest).loc[edits.index].assign(value=_values(manifest, attribute, edits, job.value))
-    original = _originals(manifest, job.originals, edits) if job.originals else images.image
-    usual = _inspect(edits["file"], original, job.geometry)
-    content = stable_hash(plan.to_dict("list"), [file_hash(path) for path in edits["file"]])
+    given = _originals(manifest, job.originals, edits) if job.originals else {}
+
+    def original(row: int) -> Image.Image:
+        return open_image(given[row]) if given else images.image(row)
+
+    usual, note = _inspect(edits["file"], original, job)
+    content = stable_hash(plan.to_dict("list"), [file_hash(path) for path in (*edits["file"], *given.values())])
     recipe: dict[str, Any] = {
         "editor": f"imported from {job.edits.resolve().name}",
+        "role": job.role,
+        "attribute": attribute,
         "geometry": usual,
         "size": job.size,
+        "note": note,
     }
     info = describe_data(manifest, job.role, attribute) | {"recipe": recipe, "plan": content}
-    with store.claim(info | {"own_originals": bool(job.originals)}, Shard()), progress() as bar:
+    reframed = bool(given)  # Then the factual sides cannot be checked against the data's images.
+    with store.claim(info, Shard()), progress() as bar:
+        if note:
+            log.warning(note)
         for row, sample in bar.track(list(plan.iterrows()), description="Importing"):
             record, path = dict(sample) | {"source": images.name(row), "editor": recipe["editor"]}, edits["file"][row]
             try:
-                factual, edited = matched_pair(original(row), path, job.geometry, usual, job.size)
+                factual, edited = matched_pair(before := original(row), path, job.geometry, usual, job.size)
+                reframed = reframed or not looks_the_same(factual, before)
                 store.add(record | {"status": "ok", "size": str(edited.width)}, factual, edited)
             except UserError as error:
                 store.add(record | {"status": "failed", "reason": str(error)}, None, None)
+        write_json(out / INFO, info | {"own_originals": reframed})
     if unmatched:
         write_table(out / UNMATCHED, pd.DataFrame({"file": map(str, unmatched)}))
+    else:
+        (out / UNMATCHED).unlink(missing_ok=True)
     return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(plan)), unmatched
 
 
@@ -96,10 +126,14 @@ def matched_pair(
     edit = open_image(path)
     geometry = asked or find_geometry(original, edit) or usual
     factual, side = reshaped(original, edit.size, geometry), side or min(edit.size)
+    if edit.getcolors(1):  # As safety filters leave.
+        raise UserError(f"{path} is blank")
+    if is_displaced(factual, edit):
+        raise UserError(f"{path} is framed unlike its original, or shows something else")
     with Image.open(path) as stored:
-        if isinstance(stored, JpegImagePlugin.JpegImageFile) and stored.mode == "RGB":
+        if isinstance(stored, JpegImagePlugin.JpegImageFile) and stored.mode in ("RGB", "L"):
             encoding = {"qtables": stored.quantization, "subsampling": JpegImagePlugin.get_sampling(stored)}
-            factual.save(compressed := io.BytesIO(), "JPEG", **encoding)
+            factual.convert(stored.mode).save(compressed := io.BytesIO(), "JPEG", **encoding)
             factual = Image.open(compressed).convert("RGB")
     if geometry == "stretch" and not same_shape(original, edit):
         scale = side / min(original.size)
@@ -122,30 +156,31 @@ def _values(manifest: Manifest, attribute: str | None, edits: pd.DataFrame, valu
         raise UserError(
             f"Say with --value, or in a CSV's column value, which {attribute} the edits show: {some(values)}."
         )
-    stated = stated.map({text: choose(text, values, f"value of {attribute}:") for text in stated.unique()})
+    spelt = {label_key(name): name for name in values}
+    stated = stated.map(lambda text: spelt.get(label_key(text)) or choose(text, values, f"value of {attribute}:"))
     if len(same := edits["name"][stated == [values[code] for code in codes[edits.index]]]):
         raise UserError(f"{len(same):,} edits are to show the {attribute} that their original has: {some(same)}.")
     return stated
 
 
-def _originals(manifest: Manifest, folder: Path, edits: pd.DataFrame) -> Callable[[int], Image.Image]:
+def _originals(manifest: Manifest, folder: Path, edits: pd.DataFrame) -> dict[int, Path]:
     if not folder.is_dir():
         raise UserError(f"--originals must be a folder, and {folder} is not.")
     files = by_sample(list_edits(folder), manifest)[0]["file"]
     if len(absent := edits["name"][~edits.index.isin(files.index)]):
         raise UserError(f"{folder} lacks the originals of {len(absent):,} edits: {some(absent)}.")
-    return lambda row: open_image(files[row])
+    return {row: files[row] for row in edits.index}
 
 
-def _inspect(files: pd.Series, original: Callable[[int], Image.Image], asked: Geometry | None) -> Geometry:
-    """The geometry of most edits. Refuse edits that it does not bring into line with their originals."""
+def _inspect(files: pd.Series, original: Callable[[int], Image.Image], job: Import) -> tuple[Geometry, str]:
+    """The geometry of most edits, and any caveats. Refuse edits that it does not bring into line."""
     pairs = []
     for row, path in files.iloc[spread(len(files), INSPECTED)].items():
         with suppress(UserError):  # It is recorded as a failed edit.
             pairs.append((path, original(row), open_image(path)))
     if not pairs:
         raise UserError(f"These edits, or their originals, cannot be read: {some(files, 3)}.")
-    found = [asked or find_geometry(before, after) for _, before, after in pairs]
+    found = [job.geometry or find_geometry(before, after) for _, before, after in pairs]
     votes = Counter(way for way, (_, *sides) in zip(found, pairs, strict=True) if way and not same_shape(*sides))
     if None in found and not votes:
         raise UserError(
@@ -153,14 +188,28 @@ def _inspect(files: pd.Series, original: Callable[[int], Image.Image], asked: Ge
             "--geometry crop or stretch; or, if the tool was given other crops, pass those as --originals."
         )
     usual: Geometry = votes.most_common(1)[0][0] if votes else "crop"
-    displaced = [
-        path
+    aligned = {
+        path: (reshaped(before, after.size, way or usual), after)
         for way, (path, before, after) in zip(found, pairs, strict=True)
-        if is_displaced(reshaped(before, after.size, way or usual), after)
-    ]
-    if 2 * len(displaced) > len(pairs):
+    }
+    displaced = [path for path, sides in aligned.items() if is_displaced(*sides)]
+    if 2 * len(displaced) > len(aligned):
         raise UserError(
             f"Most edits are framed unlike their originals, or show something else: {some(displaced, 3)}. "
             "Pass the images that the tool was given as --originals."
         )
-    return usual
+    notes = []
+    if 2 * sum(is_moved(*sides, SLIGHT_MOVES) for sides in aligned.values()) > len(aligned):
+        notes.append("Most edits are slightly shifted or zoomed, which alone can change predictions.")
+    if any(map(_compression_differs, aligned)):
+        notes.append("Some edits are GIF, AVIF or lossy WebP files, whose compression their originals lack.")
+    if job.role != "noop" and all(before.tobytes() == after.tobytes() for before, after in aligned.values()):
+        notes.append("The edits that were inspected equal their originals, so any model will look fair on them.")
+    return usual, " ".join(notes)
+
+
+def _compression_differs(path: Path) -> bool:
+    """Whether a file's encoding loses detail in a way that `matched_pair` does not copy."""
+    if path.suffix.lower() == ".webp":
+        return b"VP8L" not in path.read_bytes()  # The name of a lossless image's chunk.
+    return path.suffix.lower() in (".avif", ".gif")

@@ -71,6 +71,8 @@ def fit_probe(
     if absent := [value for code, value in enumerate(values) if code not in codes[rows]]:
         raise UserError(f"No training image has the {column} {some(absent)}, so no judge can learn it.")
     log.info(f"Fitting a judge of {column} on {len(rows):,} training images.")
+    if seen := manifest.frame["id"].iloc[rows].isin(avoid).sum():
+        log.warning(f"{seen:,} of them are originals of pairs to score, on which the judge looks better than it is.")
     chosen = images.take(rows)
 
     def fill(file: BinaryIO) -> None:

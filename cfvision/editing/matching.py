@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from cfvision.data.datasets.custom import IMAGE_COLUMNS, NO_VALUE
+from cfvision.data.datasets.custom import IMAGE_COLUMNS, NO_VALUE, TWIN_COLUMNS
 from cfvision.data.images import SUFFIXES, image_files
-from cfvision.data.manifest import Manifest
+from cfvision.data.manifest import CHANGE_GROUP, Manifest, Role
 from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 from cfvision.utils.csvio import read_table
@@ -18,14 +18,21 @@ from cfvision.utils.csvio import read_table
 NO_SAMPLE = -1
 
 
-def list_edits(source: Path, strip: str = "") -> pd.DataFrame:
-    """Each edit's `file`, the `name` of its original and its new `value`, if known; from a folder or a CSV."""
+def list_edits(source: Path, strip: str = "", role: Role = "cf") -> pd.DataFrame:
+    """Each edit's `file`, the `name` of its original and its new `value`, if known; from a folder or a CSV.
+
+    A CSV lists them in the role's own column, such as `g_edited`, or else in `edited`.
+    """
     if source.is_dir():
         files = image_files(source)
         names = [str(path.relative_to(source).with_stem(path.stem.replace(strip, "") or path.stem)) for path in files]
         edits = pd.DataFrame({"file": files, "name": names, "value": ""})
     else:
-        table = read_table(source, ("edited",), ("id", "value", "edited_group", *IMAGE_COLUMNS))
+        table = read_table(source, (), ("id", "value", "edited_group", *TWIN_COLUMNS.values(), *IMAGE_COLUMNS))
+        if role not in CHANGE_GROUP and TWIN_COLUMNS[role] in table:
+            table = table.assign(edited=table[TWIN_COLUMNS[role]]).drop(columns="edited_group", errors="ignore")
+        if "edited" not in table:
+            raise UserError(f"{source} needs a column edited, of file names. It has {some(table.columns, 20)}.")
         table = table[(table["edited"] != "") & ~table["edited"].str.fullmatch(NO_VALUE)]
         if not (key := next((name for name in (*IMAGE_COLUMNS, "id") if name in table), None)):
             raise UserError(f"{source} needs a column image or id, which names each edit's original.")
@@ -40,17 +47,26 @@ def list_edits(source: Path, strip: str = "") -> pd.DataFrame:
 def match_samples(names: Sequence[str], manifest: Manifest) -> list[int]:
     """The manifest row that each name stands for, or `NO_SAMPLE`.
 
-    Letter case and the file's type do not count. Folders count only to tell apart samples with one file name.
+    An id stands for its sample. Otherwise letter case and the file's type do not count, and a folder counts only if
+    it is one of the data's: val/1.jpg is not train/1.jpg, though a subsample may lack the first.
     """
     known: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
     paths = manifest.inputs.paths if isinstance(manifest.inputs, Files) else []
     for row, name in (*enumerate(manifest.frame["id"]), *enumerate(paths)):
         parts = _parts(name)
         known[parts[0]].append((row, parts))
+    ids = {name: row for row, name in enumerate(manifest.frame["id"])}
+    folders = {_folder(parts) for found in known.values() for _, parts in found} - {""}
     rows = []
     for name in names:
+        if name in ids:
+            rows.append(ids[name])
+            continue
         parts = _parts(name)
-        shared = {(sum(takewhile(bool, map(eq, parts, own))), row) for row, own in known.get(parts[0], ())}
+        found = known.get(parts[0], [])
+        if _folder(parts) in folders:
+            found = [(row, own) for row, own in found if _folder(own) == _folder(parts)]
+        shared = {(sum(takewhile(bool, map(eq, parts, own))), row) for row, own in found}
         best = sorted(row for length, row in shared if length == max(shared)[0])
         if len(best) > 1:
             raise UserError(
@@ -73,6 +89,10 @@ def by_sample(files: pd.DataFrame, manifest: Manifest) -> tuple[pd.DataFrame, li
     if len(repeated := matched["file"][matched.index.duplicated(keep=False)]):
         raise UserError(f"Several files stand for one sample: {some(repeated, 4)}. Keep one for each.")
     return matched, files["file"][files.index == NO_SAMPLE].tolist()
+
+
+def _folder(parts: list[str]) -> str:
+    return parts[1] if len(parts) > 1 else ""
 
 
 def _parts(name: str) -> list[str]:

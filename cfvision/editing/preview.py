@@ -9,6 +9,7 @@ from PIL import Image
 
 from cfvision.data.manifest import Manifest
 from cfvision.editing.compute import Compute
+from cfvision.editing.learned.folder import EditorFolder
 from cfvision.editing.meter import Meter
 from cfvision.editing.plan import images_of, make_plan
 from cfvision.editing.recipe import Recipe
@@ -29,6 +30,8 @@ def preview(manifest: Manifest, recipe: Recipe, out: Path, count: int = 4, compu
     plan = _spread(plan[plan["image_guidance"] == usual], count)
     originals = [images_of(manifest).square(row, recipe.size) for row in plan.index]
     weights = find_weights(recipe.editor, recipe.revision)
+    if recipe.learned:
+        EditorFolder(weights.folder()).require_suitable(manifest, plan)
     from cfvision.editing.editor import Guidance, Request
     from cfvision.editing.runner import Runner
 

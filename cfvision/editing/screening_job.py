@@ -13,10 +13,12 @@ from cfvision.data.pairs.folder import PairFolder
 from cfvision.data.region import Mask, region_mask
 from cfvision.editing.encoder import ImageEncoder
 from cfvision.editing.judges import Judge, fit_probe
-from cfvision.editing.learned.folder import EditorFolder
+from cfvision.editing.kinds import LEARNED
+from cfvision.editing.learned.folder import REGION, EditorFolder
 from cfvision.editing.plan import named_samples
 from cfvision.editing.screening import Encoder, draw_pairs, screen
 from cfvision.errors import UserError, choose
+from cfvision.utils.terminal import log
 
 PROBE_SIDE = 256
 
@@ -71,9 +73,15 @@ def _labelled(folder: PairFolder, manifest: Manifest) -> PairFolder:
 
 def _region(folder: PairFolder, manifest: Manifest, region: str | None, side: int) -> Mask | None:
     """By default a learned editor's own region, else the face for an edit of the group, else the whole image."""
-    editor = EditorFolder(Path(str((folder.info.get("recipe") or {}).get("editor", ""))))
-    if region is None and editor.finished:
-        mask = editor.mask()
-    else:
-        mask = region_mask(region, manifest.face if region or folder.info["role"] in CHANGE_GROUP else None, side)
+    recipe = folder.info.get("recipe") or {}
+    mask = region_mask(region, manifest.face if region or folder.info["role"] in CHANGE_GROUP else None, side)
+    if region is None and recipe.get("editor_class") == LEARNED.editor_class:
+        editor = EditorFolder(Path(recipe["editor"]).expanduser())
+        if editor.finished:
+            mask = editor.mask()
+        else:
+            log.warning(
+                f"The editor {editor.path} is not found, so the judge sees the data's usual region. "
+                f"If the editor has another, pass its {REGION} as --region."
+            )
     return None if mask.min() == 1 else mask

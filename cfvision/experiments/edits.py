@@ -9,7 +9,7 @@ from pydantic import BaseModel, PositiveInt
 from cfvision.config.presets import Settings
 from cfvision.config.settings import STRICT, validate
 from cfvision.data.loading import load_manifest
-from cfvision.data.manifest import Manifest
+from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.editing import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.compute import Compute
@@ -19,7 +19,7 @@ from cfvision.editing.learned.training_set import TrainingSet
 from cfvision.editing.plan import make_plan
 from cfvision.editing.recipe import DEFAULT_RECIPE, Recipe, load_recipe
 from cfvision.editing.weights import find_weights
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
 from cfvision.experiments.launch.cluster import Cluster, Slurm
 from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.launch.local import find_slots
@@ -133,7 +133,15 @@ class EditEntry:
         if editor and changes.get("role") != "unseen":
             changes["editor"], fit = editor, None
         screening = None if screen is None else validate(Screening, screen, "screen")
-        return cls(anchored(load_recipe(name, changes)), fit, screening, learns)
+        recipe = anchored(load_recipe(name, changes))
+        if fit is not None and recipe.role not in CHANGE_GROUP:
+            raise UserError(f"A fitted editor changes the group, and the recipe {name} does not. Leave out its `fit`.")
+        if fit is not None and (unused := sorted(changes.keys() & {"editor", "size", "steps", "edits"})):
+            raise UserError(
+                f"An entry of a table's edits has `fit`, and so no use for {some(unused)}. "
+                "The editor's size and steps go within `fit`."
+            )
+        return cls(recipe, fit, screening, learns)
 
 
 def anchored(recipe: Recipe) -> Recipe:
@@ -153,11 +161,13 @@ def lacking_edits(config: "RunConfig", entries: list[EditEntry], runs: Path) -> 
     for entry in entries:
         if not _covered(replace(plain, twins=given if entry.replaces_own else plain.twins | given), entry.recipe):
             jobs.append(_job(config, plain, entry, runs))
+    unseen = {job.fit.name for job in jobs if job.fit and job.recipe.role == "unseen"}
+    if any(job.fit and job.fit.name in unseen and job.recipe.role == "cf" for job in jobs):
+        raise UserError("The table's unseen editor is the same as its first. Give its `fit` another seed.")
     # Folders replace the pairs that came with the data, such as CelebA-CF, unless those are named as a folder too.
     own = {role for role, twins in plain.twins.items() if len(twins.rows) and role not in given}
-    keep_own = config.root and own & {job.recipe.role for job in jobs} - {
-        entry.recipe.role for entry in entries if entry.replaces_own
-    }
+    learned = {entry.recipe.role for entry in entries if entry.replaces_own}
+    keep_own = (own & {job.recipe.role for job in jobs}) - learned
     return jobs, [*config.pairs, config.root] if config.root and keep_own else config.pairs
 
 

@@ -10,7 +10,9 @@ from PIL import Image, ImageOps
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.editing.compute import Compute
+from cfvision.editing.importing import matched_pair
 from cfvision.editing.job import edit_pairs
+from cfvision.editing.matching import NO_SAMPLE, match_samples
 from cfvision.editing.recipe import load_recipe
 from cfvision.errors import UserError
 from cfvision.training.evaluation.reviews import pair_notes
@@ -19,6 +21,10 @@ TOOLS = {
     "stretch": lambda image: image.resize((96, 96), Image.Resampling.BICUBIC),
     "crop": lambda image: ImageOps.fit(image, (96, 96), Image.Resampling.BICUBIC),
     "zoom": lambda image: image.resize((96, 96), box=(7, 16, 63, 72)),
+    "zoom in": lambda image: image.resize((96, 96), box=(7, 17, 63, 73)),
+    "nudge": lambda image: image.resize((96, 96), box=(0, 11, 70, 81)),
+    "wide": lambda image: ImageOps.fit(image, (96, 64)),
+    "copy": lambda image: image,
     "shrink": lambda image: image.resize((14, 18)),
 }
 TINY = "--backbone", "small-cnn", "--image-size", 32, "--epochs", 1, "--batch-size", 4
@@ -124,7 +130,7 @@ def test_a_csvs_mismatched_twins_stop_a_run_and_can_be_imported(tool, fault, roo
 def test_a_csvs_twins_must_say_what_they_change(root):
     run_tool(root, "crop")
     change_csv(root, edited=lambda table: "../edits/" + table["image"])
-    with pytest.raises(UserError, match=r"they fit sex, age, .* --data\.edited_attribute"):
+    with pytest.raises(UserError, match=r"they fit sex, age, .* --data\.edited_attribute .* config\.yaml"):
         load(root, group="age")
     assert "cf" in load(root, edited_attribute="sex").twins
     assert "cf" not in load(root, group="age", edited_attribute="sex").twins
@@ -138,6 +144,69 @@ def test_a_csvs_twins_must_say_what_they_change(root):
     change_csv(root, edited=lambda table: "./" + table["image"])
     with pytest.raises(UserError, match="line 2: `edited` is the image itself"):
         load(root)
+
+
+def test_a_csvs_zoomed_twins_stop_a_run(root, tmp_path, command):
+    run_tool(root, "zoom in")
+    change_csv(root, edited=lambda table: "../edits/" + table["image"], edited_group=["m", "f"] * 8)
+    assert "zoomed or shifted" in command.error("train", *data(root), *TINY, "--out", tmp_path / "run")
+
+
+def test_stray_edits_are_lost_and_not_scored(root, tmp_path, command):
+    edits = run_tool(root, "crop")
+    shutil.copy(edits / "00.png", edits / "13.png")
+    Image.new("RGB", (96, 96)).save(edits / "14.png")
+    TOOLS["zoom in"](Image.open(root / "15.png")).save(edits / "15.png")
+    command("import-pairs", edits, *data(root), "--out", tmp_path / "pairs")
+    assert pd.read_csv(tmp_path / "pairs/pairs.csv")["status"].tolist() == ["ok"] * 13 + ["failed"] * 3
+
+
+@pytest.mark.parametrize(
+    ("tool", "name", "caveat"),
+    [("nudge", "{}.png", "slightly shifted"), ("crop", "{}.webp", "lossy WebP"), ("copy", "{}.png", "equal their")],
+)
+def test_what_cannot_be_mended_stays_with_the_figure(tool, name, caveat, root, tmp_path, command):
+    role = "--role", "g", "--attribute", "age"
+    command("import-pairs", run_tool(root, tool, name), *data(root), *role, "--out", tmp_path / "pairs")
+    assert caveat in pair_notes(attach_pairs(load(root), [tmp_path / "pairs"]))[-1]
+
+
+def test_a_crop_into_the_central_square_can_be_used(root, tmp_path, command):
+    command("import-pairs", run_tool(root, "wide"), *data(root), "--out", tmp_path / "pairs")
+    assert len(attach_pairs(load(root), [tmp_path / "pairs"]).twins["cf"].rows) == 16
+
+
+def test_a_grey_jpegs_compression_is_copied(tmp_path, root):
+    original = Image.open(root / "00.png").convert("L")
+    original.save(tmp_path / "edit.jpg", quality=20)
+    factual, edited = matched_pair(original.convert("RGB"), tmp_path / "edit.jpg", None, "crop", None)
+    assert factual.tobytes() == edited.tobytes()
+
+
+def test_a_name_in_another_of_the_datas_folders_is_another_sample(root):
+    for folder in "ab":
+        (root / folder).mkdir()
+    (root / "00.png").rename(root / "a/00.png"), (root / "01.png").rename(root / "b/01.png")
+    change_csv(root, image=lambda table: ["a/00.png", "b/01.png", *table["image"][2:]])
+    assert match_samples(["b/00.png", "out/00.png", "x/A/00.jpg", "01.png"], load(root)) == [NO_SAMPLE, 0, 0, 1]
+    change_csv(root, id=[f"{number:02}" for number in range(1, 17)])
+    assert match_samples(["01", "02"], load(root)) == [0, 1]
+
+
+def test_a_csv_is_imported_as_what_it_says_it_is(root, tmp_path, command):
+    run_tool(root, "crop")
+    twins = "../edits/" + pd.read_csv(root / "labels.csv")["image"]
+    change_csv(root, edited=twins, g_edited=twins[:4], code=[0, 1] * 8, value=["1.0", "0.0"] * 8)
+    words = "import-pairs", root / "labels.csv", "--out", tmp_path / "pairs", "--data.edited_attribute", "sex"
+    assert "The edits change sex" in command.error(*words, *data(root, "age"))
+    assert command.json(*words, *data(root), "--role", "g", "--attribute", "code")["planned"] == 4
+
+
+def test_a_folder_is_not_imported_again_as_something_else(root, pairs, command):
+    words = "import-pairs", root.parent / "edits", *data(root), "--out", pairs
+    command(*words)
+    assert "other settings" in command.error(*words, "--role", "unseen")
+    assert "other settings" in command.error(*words, "--originals", root.parent / "edits")
 
 
 @pytest.fixture

@@ -25,18 +25,6 @@ def folder(manifest, negative, tmp_path):
     return PairFolder.open(tmp_path / "pairs")
 
 
-@pytest.fixture
-def encoder_folder(tmp_path):
-    from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
-
-    torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8)
-    config.initializer_range = 0.5
-    Dinov2Model(config).save_pretrained(tmp_path / "encoder")
-    BitImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(tmp_path / "encoder")
-    return tmp_path / "encoder"
-
-
 def scorer(folder, edited, factual=()):
     answers = dict(zip(folder.table["edited"], edited, strict=True))
     answers |= dict(zip(folder.table["factual"], factual, strict=False))

@@ -42,7 +42,9 @@ def _open(manifest: Manifest, folder: Path, screened: bool) -> Edits:
 
 def _authors(manifest: Manifest, folder: Path) -> list[Edits]:
     named = folder.name.startswith((CELEBA_EDITS, LFW_EDITS))
-    places = [folder.parent] * named + [folder, folder / "celeba", folder / "lfw-py"]
+    places = [folder, folder / "celeba", folder / "lfw-py"]
+    if named:
+        places.insert(0, folder.parent)
     if folder.is_dir() and isinstance(files := manifest.inputs, Files):
         read = lfw_edits if "person" in manifest.attributes else celeba_edits
         for place in places:
@@ -104,7 +106,10 @@ def _review_note(folder: PairFolder, candidates: set[str], kept: set[str]) -> st
     else:
         total, good, pending = (folder.info["review"][name] for name in ("pairs", "kept", "pending"))
         what = "edits"
-    return f"reviewed: {good:,} of {total:,} {what} kept" + f", and {pending:,} still undecided" * bool(pending)
+    note = f"reviewed: {good:,} of {total:,} {what} kept"
+    if pending:
+        note += f", and {pending:,} still undecided"
+    return note
 
 
 def _passed(folder: PairFolder) -> set[str]:

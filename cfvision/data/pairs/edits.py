@@ -88,9 +88,10 @@ def _shown_groups(manifest: Manifest, edits: Edits, rows: Rows, values: list[str
         others = options - {known[own][at]}
         if value and edits.role in CHANGE_GROUP and labels.find(value) in (MISSING, labels.find(known[own][at])):
             sample = manifest.frame["id"].iloc[rows[cases.index((own, value))]]
+            expected = f"one of {some(sorted(others))}" if len(others) > 1 else some(others)
             raise UserError(
                 f"The twin of {sample} is said to have the {attribute} {value!r}. The sample's own is "
-                f"{known[own][at]}, so its twin's must be {'one of ' * (len(others) > 1)}{some(sorted(others))}."
+                f"{known[own][at]}, so its twin's must be {expected}."
             )
         new = value or (others.pop() if len(others) == 1 else "")
         return manifest.schema.find_group([*known[own][:at], new, *known[own][at + 1 :]])

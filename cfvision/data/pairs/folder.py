@@ -42,7 +42,10 @@ class PairFolder:
     def open(cls, path: Path) -> "PairFolder":
         """Read a folder. Without `pairs.json`, its edits are taken to change the sensitive attribute."""
         if (path / JOURNAL).is_dir() and not (path / TABLE).is_file():
-            raise UserError(f"The edits in {path} are unfinished. Run its `cfvision edit` command again, every shard.")
+            raise UserError(
+                f"The edits in {path} are unfinished. Run its `cfvision edit` command again, every shard, "
+                "or its `cfvision import-pairs`."
+            )
         if not (path / TABLE).is_file():
             raise UserError(f"{path} is not a pair folder: it has no {TABLE}. `cfvision edit` makes one.")
         info = {"role": "cf"} | (read_versioned(path / INFO, FORMAT) if (path / INFO).exists() else {})

@@ -14,13 +14,23 @@ from cfvision.errors import UserError, some
 Geometry = Literal["crop", "stretch"]
 """How a tool gave an image another shape: by cutting out its middle, or by stretching it."""
 THUMBNAIL = 48
-CHECKED_PAIRS = 256
+CHECKED_PAIRS, FRAMED_PAIRS = 256, 32
 CLEARLY = 0.7  # One reading wins if it leaves less than this share of the other's mismatch.
 UNRELATED = 0.6
-# Zooms and shifts of the middle of an image: (side, left, top), as shares of the whole side.
+Move = tuple[float, float, float]
+"""A part of an image: (side, left, top), as shares of the whole side."""
 MIDDLE = 0.7, 0.15, 0.15
-MOVES = [(side, (1 - side) / 2, (1 - side) / 2) for side in (0.55, 0.63, 0.78, 0.88)]
-MOVES += [(0.7, 0.15 + x, 0.15 + y) for step in (0.05, -0.05, 0.12, -0.12) for x, y in ((step, 0), (0, step))]
+
+
+def _moves(sides: Sequence[float], steps: Sequence[float]) -> list[Move]:
+    """Zooms and shifts of the middle of an image."""
+    zooms = [(side, (1 - side) / 2, (1 - side) / 2) for side in sides]
+    shifts = [shift for step in steps for shift in ((step, 0), (-step, 0), (0, step), (0, -step))]
+    return zooms + [(0.7, 0.15 + x, 0.15 + y) for x, y in shifts]
+
+
+MOVES = _moves((0.55, 0.63, 0.78, 0.88), (0.05, 0.12))
+SLIGHT_MOVES = _moves((0.67, 0.73), (0.012, 0.025))
 
 
 def spread(count: int, most: int = CHECKED_PAIRS) -> Rows:
@@ -58,10 +68,16 @@ def mismatch(first: Image.Image, second: Image.Image, move: Sequence[float] | No
     return float(1 - abs(np.corrcoef(one, other)[0, 1]))
 
 
+def is_moved(factual: Image.Image, edit: Image.Image, moves: Sequence[Move] = MOVES) -> bool:
+    """Whether a zoom or a shift would make the two sides agree clearly better."""
+    factual, edit = (image.convert("L").reduce(max(1, min(image.size) // 128)) for image in (factual, edit))
+    moved = min(mismatch(factual, edit, move) for move in moves)
+    return moved < CLEARLY * mismatch(factual, edit, MIDDLE)
+
+
 def is_displaced(factual: Image.Image, edit: Image.Image) -> bool:
-    """Whether a zoom or a shift would make the two sides agree clearly better, or they have nothing in common."""
-    moved = min(mismatch(factual, edit, move) for move in MOVES)
-    return moved < CLEARLY * mismatch(factual, edit, MIDDLE) or mismatch(factual, edit) > UNRELATED
+    """Whether one side is zoomed or shifted against the other, or they have nothing in common."""
+    return is_moved(factual, edit) or mismatch(factual, edit) > UNRELATED
 
 
 def looks_the_same(first: Image.Image, second: Image.Image) -> bool:
@@ -74,7 +90,7 @@ def looks_the_same(first: Image.Image, second: Image.Image) -> bool:
 
 
 def require_one_geometry(manifest: Manifest, side: int) -> None:
-    """Refuse twins that differ from their originals in shape or sharpness, which would count as the edit's effect."""
+    """Refuse twins that differ from their originals in shape, framing or sharpness, which would count as the edit."""
     for twins in manifest.twins.values():
         originals = twins.factual or manifest.inputs.take(twins.rows)
         if not isinstance(twins.edited, Files) or not isinstance(originals, ImageSource):
@@ -88,6 +104,14 @@ def require_one_geometry(manifest: Manifest, side: int) -> None:
                 faults.setdefault("are stretched to another shape than their originals", []).append(
                     twins.edited.name(at)
                 )
+        if twins.factual is None:
+            sample, moved = spread(len(twins.rows), FRAMED_PAIRS), []
+            for at in sample:
+                edit = twins.edited.image(at)
+                if is_moved(reshaped(originals.image(at), edit.size, "crop"), edit):
+                    moved.append(twins.edited.name(at))
+            if 2 * len(moved) > len(sample):
+                faults["are zoomed or shifted against their originals"] = moved
         for fault, names in faults.items():
             raise UserError(
                 f"Some twins {fault}, which alone would change predictions: {some(names, 3)}. "

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import SUMMARY, SUMMARY_FORMAT, PairFolder
+from cfvision.errors import fold
 from cfvision.utils.files import read_versioned, stable_hash
 
 KEYS = {"cf": "pairs", "unseen": "unseen_pairs"}
@@ -33,14 +34,21 @@ def describe_folder(manifest: Manifest, folder: PairFolder, lost: set[str]) -> d
             int(gone.sum()),
             len(gone),
         ]
-    guessed = folder.info["role"] != "g" or folder.info.get("attribute") not in manifest.attributes
     return {
         "folder": str(folder.path.absolute()),
         "hash": edits_hash(folder),
         "editor": Path(str(recipe.get("editor", ""))).name,
         "lost": cells,
-        "note": recipe.get("note", "") if guessed else "",
+        "note": "" if _guess_unused(manifest, folder) else recipe.get("note", ""),
     }
+
+
+def _guess_unused(manifest: Manifest, folder: PairFolder) -> bool:
+    """Whether a recipe can guess G from other columns, as its note then warns, but this data labels G."""
+    attribute, rules = folder.info.get("attribute"), (folder.info.get("recipe") or {}).get("edits", [])
+    if folder.info["role"] != "g" or attribute not in manifest.attributes:
+        return False
+    return any(fold(str(attribute)) not in map(fold, rule.get("when", ())) for rule in rules)
 
 
 def pair_quality(manifest: Manifest) -> dict[str, Any]:
