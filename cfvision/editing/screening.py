@@ -98,7 +98,7 @@ def screen(
         min_similarity=min_similarity if encoder else np.nan,
     ).round(6)
     write_table(folder.path / SCREENING, table)
-    write_summary(folder, held_out(table))
+    write_summary(folder, held_out(table), limit)
     return table
 
 

@@ -22,14 +22,14 @@ RATES = {
 """Each rate, and the column of `screening.csv` whose mean it is."""
 
 
-def write_summary(folder: PairFolder, scores: pd.DataFrame) -> None:
+def write_summary(folder: PairFolder, scores: pd.DataFrame, limit: int | None) -> None:
     """Write `screening.json` and the sheet. A direction is the value that edits lead to."""
     directions = dict(list(scores.groupby("value")))
     models = {name: scores[name].iloc[0] or None for name in ("attribute_model", "target_model", "encoder")}
     about = {"format": SUMMARY_FORMAT, "labelled": "model-labelled", "edits": edits_hash(PairFolder.open(folder.path))}
     columns = {"attribute": folder.info.get("attribute"), "target": folder.info.get("target")}
     by_direction = [{"to": value} | _figures(own) for value, own in directions.items()]
-    summary = about | columns | models | {"splits": sorted(set(scores["split"]))} | _figures(scores)
+    summary = about | columns | models | {"limit": limit, "splits": sorted(set(scores["split"]))} | _figures(scores)
     write_json(folder.path / SUMMARY, summary | {"directions": by_direction})
     rows = [row for value in list(directions)[:MOST_DIRECTIONS] for row in _examples(folder, value, directions[value])]
     save_sheet(folder.path / SHEET, rows, TILE)

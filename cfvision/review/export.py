@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.data.pairs.folder import FORMAT, INFO, TABLE
+from cfvision.data.pairs.folder import FORMAT, INFO, TABLE, PairFolder
 from cfvision.errors import UserError
 from cfvision.review.datasheet import CHECKSUMS, VOTES, datasheet
 from cfvision.review.layouts import FOLDERS, copy, fitting_layout, plan_layout, write_layout
@@ -39,14 +39,14 @@ def export(pairs: PairSet, out: Path, layout: str = "auto") -> dict[str, Any]:
         raise UserError(f"There is no kept pair to export from {pairs.path}. {headline(review)}")
     chosen, labels = _layout(snapshot, layout)
     review["layout"] = {"name": chosen, "folder": FOLDERS[chosen], "pairs": len(labels)} if chosen else None
-    out = out.resolve()
+    out, lost = out.resolve(), PairFolder.open(pairs.path).lost()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
         partial = Path(scratch) / "export"
         if chosen:
             write_layout(pairs, labels, chosen, partial)
         _write_pairs(snapshot, partial)
-        write_json(partial / INFO, {"format": FORMAT} | info | {"review": review})
+        write_json(partial / INFO, {"format": FORMAT} | info | {"review": review, "lost": sorted(lost)})
         votes = votes_table(snapshot.votes, snapshot.questionnaire)
         write_table(partial / VOTES, votes.drop(columns=["comment", "time"]))
         write_text(partial / DATASHEET, datasheet(snapshot, info, review, _write_checksums(partial)))

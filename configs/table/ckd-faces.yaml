@@ -34,11 +34,11 @@ scales:
       lfw:
       fairface: {data.target: gender, data.group: race}
     backbones: [small-cnn]
-    methods: [erm, cp, balanced+cp]
+    methods: [erm, cp]
     edits:
-      lfw: [{fit: {}, screen: {limit: 300}}]
-      fairface: [{fit: {steps: 2400}, screen: {limit: 350}}]
-    settings: {<<: *small, epochs: 8}
+      lfw: [{fit: {}, screen: {limit: 150}}]
+      fairface: [{fit: {steps: 1000}, screen: {limit: 150}}]
+    settings: {<<: *small, epochs: 6}
     columns: [accuracy, balanced_accuracy, worst_group_accuracy, deo, cd, cd_balanced]
   paper:
     data: *celeba

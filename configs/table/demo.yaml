@@ -1,6 +1,10 @@
-description: Learn an editor on drawn portraits, then compare four methods on its pairs
+description: Learn an editor on drawn portraits, then compare ERM, CP and CKD on its pairs
 data: [portraits]
 edits:
   portraits: [{fit: {}}]
-methods: [erm, cp, ckd, balanced+cp]
+methods:
+  erm:
+  cp: {terms.cp.weight: 3}  # At its usual 30, this short a run ends far from its optimum, in another place for each seed.
+  ckd:
+settings: {epochs: 4, backbone.widths: [12, 24, 48, 64]}
 columns: [accuracy, balanced_accuracy, cd, deo, rfp]

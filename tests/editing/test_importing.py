@@ -238,7 +238,12 @@ def test_lost_edits_stand_beside_cd(root, pairs, tmp_path, command):
     table.to_csv(pairs / "pairs.csv", index=False)
     command("train", *data(root), *TINY, "--out", tmp_path / "plain")
     trained = command("train", *data(root), *TINY, "--out", tmp_path / "paired", "--pairs", pairs)
-    for printed in trained, command("audit", tmp_path / "plain", "--pairs", pairs):
+    votes = table.drop(12)[["id"]].merge(pd.DataFrame({"reviewer": list("abcde"), "verdict": "correct"}), "cross")
+    votes.to_csv(tmp_path / "votes.csv", index=False)
+    audited = command("audit", tmp_path / "plain", "--pairs", pairs)
+    command("review", "import", pairs, tmp_path / "votes.csv", "--current-images")
+    command("review", "export", pairs, "--out", tmp_path / "export")
+    for printed in trained, audited, command("audit", tmp_path / "plain", "--pairs", tmp_path / "export"):
         assert "1 of 1 in sex=f, smiling=no" in " ".join(printed.split())
 
 

@@ -81,7 +81,7 @@ def test_demo_writes_its_table_sheet_and_page(tmp_path, command, trained):
     tiny = "--data.samples", 200, "--epochs", 1, "--image_size", 16, "--fit.steps", 2, "--fit.width", 4
     printed = command("demo", "--out", tmp_path, "--seeds", 1, *tiny)
     table = pd.read_csv(tmp_path / "table.csv").set_index("method")
-    assert trained == list(table.index) == ["erm", "cp", "ckd", "balanced+cp"]
+    assert trained == list(table.index) == ["erm", "cp", "ckd"]
     assert len(list(tmp_path.glob("runs/editors/*/generator.pt"))) == 1
     predictions = pd.read_csv(next(tmp_path.glob("runs/portraits-cp-*/predictions.csv")))
     assert table.loc["cp", "cd"] == pytest.approx((predictions["prediction"] != predictions["cf_prediction"]).mean())

@@ -114,8 +114,7 @@ class Custom(DataSet):
             return first
         raise UserError(
             f"{path} does not say which attribute its `edited` images change: they fit {some(found)}, and the group "
-            f"is {first}. Name the column, as in --data.edited_attribute {found[0]}; for a finished run, as "
-            "edited_attribute under data in its config.yaml."
+            f"is {first}. Name the column, as in --data.edited_attribute {found[0]}."
         )
 
 

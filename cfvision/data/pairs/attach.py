@@ -65,10 +65,8 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
     if absent := split.isna().sum():
         log.info(f"{absent:,} of the {len(table):,} edits in {path} belong to samples outside this data.")
     use, training, origin = split.notna(), split == "train", "not reviewed"
-    lost = set(folder.table["id"]) - set(table["id"])
     if (kept := folder.kept()) is not None:
         _require_files(folder, table[use & ~table["id"].isin(kept)])
-        lost |= folder.rejected()
         origin = _review_note(folder, set(table["id"][use & ~training]), kept)
         use &= training | table["id"].isin(kept)
     if screened and training.any():
@@ -85,7 +83,7 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         values=list(table["value"]),
         factual=Files(factual) if table["factual"].any() else None,
         origin=origin,
-        folders=(describe_folder(manifest, folder, lost),),
+        folders=(describe_folder(manifest, folder),),
     )
 
 

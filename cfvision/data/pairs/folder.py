@@ -87,6 +87,10 @@ class PairFolder:
         """The ids that the folder's own review rejected, with both images unchanged since."""
         return self._reviewed("rejected") if (self.path / REVIEW).exists() else set()
 
+    def lost(self) -> set[str]:
+        """The ids whose edit was blocked, failed or rejected. An export lists those of the folder that it came from."""
+        return set(self.table["id"]) - set(self.usable["id"]) | self.rejected() | set(self.info.get("lost", ()))
+
     def _reviewed(self, outcome: str) -> set[str]:
         path = self.path / REVIEW
         try:

@@ -18,22 +18,18 @@ def edits_hash(folder: PairFolder) -> str:
     return stable_hash(folder.usable[["id", "edited", "hash"]].to_dict("list"))
 
 
-def describe_folder(manifest: Manifest, folder: PairFolder, lost: set[str]) -> dict[str, Any]:
+def describe_folder(manifest: Manifest, folder: PairFolder) -> dict[str, Any]:
     """A folder's editor, its caveat, and for each group × target cell of the test split [lost, planned] edits."""
-    schema, recipe = manifest.schema, folder.info.get("recipe") or {}
-    planned = manifest.frame[(manifest.frame["split"] == "test") & manifest.frame["id"].isin(folder.table["id"])]
+    schema, recipe, lost = manifest.schema, folder.info.get("recipe") or {}, folder.lost()
+    test = manifest.frame[manifest.frame["split"] == "test"]
+    planned = test[test["id"].isin({*folder.table["id"], *lost})]
     targets = planned["target"] if schema.classes else pd.Series(0, planned.index)
     cells = {}
     for (group, target), gone in planned["id"].isin(lost).groupby([planned["group"], targets]):
-        name = (
-            schema.groups[group]
-            if len(schema.group_columns) > 1
-            else f"{schema.group_columns[0]}={schema.groups[group]}"
-        )
-        cells[f"{name}, {schema.target}={schema.classes[target]}" if schema.classes else name] = [
-            int(gone.sum()),
-            len(gone),
-        ]
+        labels = list(zip(schema.group_columns, schema.group_values[group], strict=True))
+        if schema.classes:
+            labels.append((schema.target, schema.classes[target]))
+        cells[", ".join(f"{column}={value}" for column, value in labels)] = [int(gone.sum()), len(gone)]
     return {
         "folder": str(folder.path.absolute()),
         "hash": edits_hash(folder),

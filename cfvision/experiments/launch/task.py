@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from cfvision.config.presets import Settings
-from cfvision.data.pairs.folder import JOURNAL, SUMMARY, TABLE
+from cfvision.data.pairs.folder import JOURNAL, SUMMARY, SUMMARY_FORMAT, TABLE
 from cfvision.editing.learned.folder import EditorFolder
 from cfvision.training.folder import RunFolder
+from cfvision.utils.files import read_versioned
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class WorkItem:
         if self.kind == "fit":
             return EditorFolder(Path(self.folder)).finished
         if self.kind == "screen":
-            return (Path(self.folder) / SUMMARY).exists()
+            path, asked = Path(self.folder) / SUMMARY, self.settings.keys() & {"encoder", "limit"}
+            return path.exists() and all(
+                read_versioned(path, SUMMARY_FORMAT)[key] == self.settings[key] for key in asked
+            )
         if self.kind == "edit":
             return (Path(self.folder) / TABLE).exists() or self.shard_marker.exists()
         return self.kind == "run" and RunFolder(Path(self.folder)).finished
