@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cfvision.utils.lazy import lazy_exports
-
 if TYPE_CHECKING:
     from cfvision import audit, functional
     from cfvision.layer import FairnessLayer, FairStream
@@ -28,4 +26,6 @@ def __getattr__(name: str) -> Any:
     """Import the public names on first use: the audit needs no torch, and the layer no pandas."""
     if name in ("audit", "functional"):
         return import_module(f"cfvision.{name}")
-    return lazy_exports(__name__, _MODULES)(name)
+    if name in _MODULES:
+        return getattr(import_module(f"cfvision.{_MODULES[name]}"), name)
+    raise AttributeError(f"module 'cfvision' has no attribute {name!r}")

@@ -14,6 +14,7 @@ HERE = Path("table.csv")
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.text("a1=+-@',;\"\n|é ", max_size=6).map(str.strip), min_size=1, max_size=4))
+@pytest.mark.slow
 def test_any_text_survives_writing_and_reading(cells):
     frame = pd.DataFrame({"id": [f"row{at}" for at in range(len(cells))], "text": cells})
     assert parse_table(table_text(frame), HERE, ["id", "text"])["text"].tolist() == cells

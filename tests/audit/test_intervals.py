@@ -30,6 +30,7 @@ def test_one_rate_is_clopper_pearson(hits, size):
         ([[0.05, 0.85], [0.01, 0.45]], [[600, 200], [500, 40]]),
     ],
 )
+@pytest.mark.slow
 def test_every_count_metric_covers(chance, sizes):
     random, chance, sizes = np.random.default_rng(1), np.array(chance), np.array(sizes)
     recall, share = np.abs([1, 0] - chance), sizes / sizes.sum(axis=1, keepdims=True)

@@ -61,6 +61,7 @@ def test_hand_computed_case():
 
 
 @pytest.mark.parametrize("groups", [2, 5])
+@pytest.mark.slow
 def test_agrees_with_fairlearn_and_scikit_learn(groups):
     data = sample(groups, groups)
     pair, by = (data["target"], data["prediction"]), {"sensitive_features": data["group"]}
@@ -174,6 +175,7 @@ def test_display_shows_percentages_and_keeps_text(capsys):
         assert text in shown
 
 
+@pytest.mark.slow
 def test_both_spellings_of_the_call_work_without_torch():
     code = (
         "import sys, cfvision.audit.display; from cfvision import audit;"

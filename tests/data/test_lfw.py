@@ -66,6 +66,7 @@ def test_lfw_cf_opens_unchanged(lfw, load, paint, levels):
     assert (levels(twins.edited), levels(twins.factual)) == ([100, 114], [50, 50])
 
 
+@pytest.mark.slow
 def test_real_splits_share_no_identity(real_data, load):
     manifest = load("lfw", real_data("lfw-py"))
     assert (manifest.frame.groupby(manifest.attributes["person"])["split"].nunique() == 1).all()

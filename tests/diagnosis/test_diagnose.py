@@ -35,6 +35,7 @@ def files(run, tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_hair_comes_first_on_portraits(run, command):
     before = sorted(run.path.rglob("*"))
     result, audit = command.json("diagnose", run.path), run.audit()
@@ -49,6 +50,7 @@ def test_hair_comes_first_on_portraits(run, command):
     assert "First suspect: hair" in printed and "FAILS   CD is 0" in printed and "drawn portraits" in printed
 
 
+@pytest.mark.slow
 def test_g_pairs_are_given_later(files, command):
     assert "Pass a folder of them as --pairs" in command("diagnose", files / "run")
     result = command.json("diagnose", files / "run", "--pairs", files / "hair")
@@ -66,6 +68,7 @@ def test_moved_data_is_found_and_other_data_refused(files, command, tmp_path):
     assert "not a run folder" in command.error("diagnose", moved)
 
 
+@pytest.mark.slow
 def test_noise_comes_first_on_cifar10b(real_data, command, tmp_path):
     data = {"data": "cifar10b", "root": real_data("cifar10"), "data.subsample": {"train": 900, "val": 400, "test": 50}}
     train(resolve(SMALL, data, {"image_size": 32, "epochs": 1}), tmp_path)
@@ -93,7 +96,7 @@ def people(folder, **settings):
 def test_a_table_with_three_groups_three_classes_and_an_empty_cell(command, tmp_path):
     result = command.json("diagnose", people(tmp_path))
     assert result["suspect"] == "job" and result["empty_cells"] == [{"group": "C", "target": "2"}]
-    assert "group C × target 2" in command("diagnose", tmp_path / "run")
+    assert "C × target=2" in command("diagnose", tmp_path / "run")
 
 
 def test_a_suspect_that_the_model_never_saw_is_marked(command, tmp_path):
@@ -105,6 +108,7 @@ def test_a_suspect_that_the_model_never_saw_is_marked(command, tmp_path):
 
 
 @pytest.mark.parametrize("group", ["race=A", "age>=30"])
+@pytest.mark.slow
 def test_the_column_behind_a_condition_is_no_suspect(command, tmp_path, group):
     result = command.json("diagnose", people(tmp_path, group=group))
     assert result["skipped"] == {group.split("=")[0].rstrip(">"): "it restates the group"}

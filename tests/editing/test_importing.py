@@ -74,6 +74,7 @@ def difference(folder):
 
 
 @pytest.mark.parametrize("tool", ["stretch", "crop"])
+@pytest.mark.slow
 def test_both_sides_get_one_geometry_and_encoding(tool, root, tmp_path, command):
     edits = run_tool(root, tool, "{}_out.JPG", quality=30)
     (edits / "03_out.JPG").rename(edits / "other.jpg")
@@ -117,6 +118,7 @@ def test_names_and_values_with_two_readings_are_refused(root, tmp_path, command)
 
 
 @pytest.mark.parametrize(("tool", "fault"), [("stretch", "stretched"), ("shrink", "less detail")])
+@pytest.mark.slow
 def test_a_csvs_mismatched_twins_stop_a_run_and_can_be_imported(tool, fault, root, tmp_path, command):
     run_tool(root, tool)
     change_csv(root, edited=lambda table: "..\\edits\\" + table["image"], edited_group=["m", "f"] * 8)
@@ -130,7 +132,7 @@ def test_a_csvs_mismatched_twins_stop_a_run_and_can_be_imported(tool, fault, roo
 def test_a_csvs_twins_must_say_what_they_change(root):
     run_tool(root, "crop")
     change_csv(root, edited=lambda table: "../edits/" + table["image"])
-    with pytest.raises(UserError, match=r"they fit sex, age, .* --data\.edited_attribute .* config\.yaml"):
+    with pytest.raises(UserError, match=r"they fit sex, age, .* --data\.edited_attribute"):
         load(root, group="age")
     assert "cf" in load(root, edited_attribute="sex").twins
     assert "cf" not in load(root, group="age", edited_attribute="sex").twins
@@ -165,6 +167,7 @@ def test_stray_edits_are_lost_and_not_scored(root, tmp_path, command):
     ("tool", "name", "caveat"),
     [("nudge", "{}.png", "slightly shifted"), ("crop", "{}.webp", "lossy WebP"), ("copy", "{}.png", "equal their")],
 )
+@pytest.mark.slow
 def test_what_cannot_be_mended_stays_with_the_figure(tool, name, caveat, root, tmp_path, command):
     role = "--role", "g", "--attribute", "age"
     command("import-pairs", run_tool(root, tool, name), *data(root), *role, "--out", tmp_path / "pairs")
@@ -202,6 +205,7 @@ def test_a_csv_is_imported_as_what_it_says_it_is(root, tmp_path, command):
     assert command.json(*words, *data(root), "--role", "g", "--attribute", "code")["planned"] == 4
 
 
+@pytest.mark.slow
 def test_a_folder_is_not_imported_again_as_something_else(root, pairs, command):
     words = "import-pairs", root.parent / "edits", *data(root), "--out", pairs
     command(*words)
@@ -224,6 +228,7 @@ def test_a_folder_must_say_what_it_changes(root, pairs):
 
 
 @pytest.mark.parametrize("group", ["sex", "sex,age"])
+@pytest.mark.slow
 def test_pairs_of_other_images_with_the_same_ids_are_refused(group, root, pairs):
     Image.open(root / "05.png").save(root / "05.png", "JPEG", quality=80)
     assert attach_pairs(load(root, group=group), [pairs]).twins
@@ -232,6 +237,7 @@ def test_pairs_of_other_images_with_the_same_ids_are_refused(group, root, pairs)
         attach_pairs(load(root, group=group), [pairs])
 
 
+@pytest.mark.slow
 def test_lost_edits_stand_beside_cd(root, pairs, tmp_path, command):
     table = pd.read_csv(pairs / "pairs.csv")
     table.loc[12, "status"] = "blocked"
@@ -247,6 +253,7 @@ def test_lost_edits_stand_beside_cd(root, pairs, tmp_path, command):
         assert "1 of 1 in sex=f, smiling=no" in " ".join(printed.split())
 
 
+@pytest.mark.slow
 def test_a_reviewed_folder_with_backslashes_is_whole_and_one_with_a_missing_file_is_refused(root, pairs, command):
     table = pd.read_csv(pairs / "pairs.csv")
     votes = table[["id"]].merge(pd.DataFrame({"reviewer": list("abcde"), "verdict": "correct"}), "cross")

@@ -10,6 +10,8 @@ from PIL import Image
 from cfvision.editing.recipe import load_recipe
 from cfvision.errors import UserError
 
+pytestmark = pytest.mark.slow
+
 STOCK = {
     "sdxl": {"guidance_scale": 3.0, "image_guidance_scale": 1.5},
     "kontext": {"guidance_scale": 2.5, "max_area": 32 * 32, "_auto_resize": False},

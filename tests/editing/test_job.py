@@ -41,6 +41,7 @@ def assert_each_edit_is_its_own_negative(out, count=12):
         assert np.array_equal(255 - np.asarray(Image.open(out / row.factual)), Image.open(out / row.edited))
 
 
+@pytest.mark.slow
 def test_batches_shrink_until_they_fit(job, negative, out):
     def limit(call, images, blocked):
         if len(images) > 3:
@@ -56,6 +57,7 @@ def test_batches_shrink_until_they_fit(job, negative, out):
     ("error", "raised", "message"),
     [(torch.OutOfMemoryError(), UserError, "single image"), (RuntimeError("a bug"), RuntimeError, "a bug")],
 )
+@pytest.mark.slow
 def test_errors_that_no_smaller_batch_mends_stop_the_job(job, negative, out, error, raised, message):
     def fail(call, images, blocked):
         if len(negative.calls) > 1:

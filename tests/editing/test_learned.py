@@ -12,6 +12,8 @@ from cfvision.editing.learned import fit
 from cfvision.editing.learned.batches import MatchedBatches
 from cfvision.editing.learned.module import EditorModule, typicality
 
+pytestmark = pytest.mark.slow
+
 TINTS = {"blue": 2, "green": 1, "red": 0}
 QUICK = "--size", 32, "--width", 4, "--batch-size", 4, "--steps", 4
 

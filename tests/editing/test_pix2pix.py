@@ -15,6 +15,8 @@ from PIL import Image, ImageOps
 from safetensors.torch import load_file, save_file
 from transformers import CLIPTextModel
 
+pytestmark = pytest.mark.slow
+
 KILL_AT_THE_FIFTH_EDIT = """
 import os, signal, sys
 from cfvision.cli import main

@@ -119,6 +119,7 @@ def test_file_names_stay_distinct_and_inside_the_folder():
 
 @pytest.mark.skipif("CFVISION_DATA" not in os.environ, reason="needs CFVISION_DATA")
 @pytest.mark.parametrize(("data", "female"), [("celeba", "0"), ("lfw", "0"), ("fairface", "Female")])
+@pytest.mark.slow
 def test_candidates_from_real_data(data, female):
     try:
         manifest = load_manifest(data_preset(data), None)

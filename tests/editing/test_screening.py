@@ -71,6 +71,7 @@ def test_scores_and_verdicts_by_hand(folder, manifest):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_a_target_model_has_no_say_over_evaluation_pairs(folder, seed):
     before, after = np.random.default_rng(seed).random((2, 12))
     model = Judge("t", "smiling", ["no", "yes"], scorer(folder, two_classes(after), two_classes(before)))
@@ -126,6 +127,7 @@ def test_a_probe_is_scikit_learns_logistic_regression(classes):
     np.testing.assert_allclose(ours(features), theirs.predict_proba(scale(features)), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_fitted_judges_tell_good_edits_from_bad_and_stand_beside_cd(encoder_folder, tmp_path, command):
     """The group is the colour of the left half, and the target the brightness of the right."""
     random, rows = np.random.default_rng(0), []

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 
+@pytest.mark.slow
 def test_edit_screen_train_and_audit(edit, photos, tmp_path, command):
     from cfvision.training.trained import TrainedModel
 

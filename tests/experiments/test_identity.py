@@ -18,6 +18,8 @@ from cfvision.training.config import RunConfig
 from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve
 
+pytestmark = pytest.mark.slow
+
 
 def names(table, out=Path("nowhere"), **overrides):
     plan = Plan.of(load_table(str(table), "small"), overrides, out / "runs", out=out)

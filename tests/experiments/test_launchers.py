@@ -18,6 +18,8 @@ import yaml
 
 from cfvision.cli import main
 
+pytestmark = pytest.mark.slow
+
 TOOLS = "slurmctld", "slurmd", "sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo"
 SLURM_CONF = """
 ClusterName=test
@@ -171,8 +173,9 @@ def test_slurm_requeues_a_teacher_and_gives_the_local_table(
     assert rows[STUDENT]["job"].partition("_")[0] == rows[OTHER]["job"].partition("_")[0]  # One array.
 
     job = rows[TEACHER]["job"]
-    for name in "TERM", "USR2":  # What a preemption sends.
-        call("scancel", f"--signal={name}", job)
+    call("scancel", "--signal=TERM", job)  # A preemption sends both. SLURM may deliver them in either order.
+    until(lambda: any("Bypassing signal SIGTERM" in path.read_text() for path in out.glob("runs/jobs/*/*/*.out")))
+    call("scancel", "--signal=USR2", job)
     until(lambda: call("squeue", "--noheader", "--format=%T", f"--jobs={job}").strip() == "PENDING")
     command(*words)
     assert [row["job"] for row in status(out).values()] == [row["job"] for row in rows.values()]
@@ -185,7 +188,6 @@ def test_slurm_requeues_a_teacher_and_gives_the_local_table(
     pd.testing.assert_frame_equal(pd.read_csv(out / "table.csv"), expected, check_exact=True)
 
 
-@pytest.mark.slow
 def test_a_report_written_while_slurm_jobs_run_is_provisional_until_they_end(
     slurm, write_table, gate, tmp_path, command, status, until
 ):

@@ -19,6 +19,8 @@ from cfvision.experiments.figures import TableFigure, canvas
 from cfvision.experiments.findings import findings
 from cfvision.experiments.results import Results
 
+pytestmark = pytest.mark.slow
+
 SWEEP = {"class_path": "cfvision.experiments.figures.sweep.Sweep", "setting": "data.alpha"}
 FRONTS = {"class_path": "cfvision.experiments.figures.fronts.DeferralFronts"}
 ROW_FLAGS = {"cp": "provisional", "constant": "near-constant", "coin": "worse than chance"}
@@ -127,7 +129,6 @@ def texts_of(figure):
     return [text for text in figure.findobj(Text) if text.get_visible() and text.get_text() and text not in hidden]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["table", "runs", "differences", "intervals", "groups"])
 def test_every_csv_has_each_rows_flags_and_the_notes(flawed, name):
     table = pd.read_csv(flawed / f"{name}.csv")
@@ -140,7 +141,6 @@ def test_every_csv_has_each_rows_flags_and_the_notes(flawed, name):
     assert set(table["method"]) >= set(ROW_FLAGS)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["table.md", "table.tex", "report.md", "report.tex", "report.html", "terminal"])
 def test_every_text_shows_every_flag(flawed, name, command):
     text = command("report", flawed) if name == "terminal" else (flawed / name).read_text("utf-8")
@@ -152,7 +152,6 @@ def test_every_text_shows_every_flag(flawed, name, command):
         assert shown.count("17 of 18 runs") == shown.count("model-labelled") == 5  # The top, and four tables.
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("settings", [*FIGURES, SWEEP, FRONTS], ids=lambda settings: settings["class_path"][29:])
 def test_every_figure_shows_every_flag_and_gives_a_method_one_look(flawed, draw, settings):
     figure = draw(flawed, settings)
@@ -170,7 +169,6 @@ def test_every_figure_shows_every_flag_and_gives_a_method_one_look(flawed, draw,
     assert all(min(*axes.get_xlim(), axes.get_ylim()[0]) >= 0 for axes in figure.axes)
 
 
-@pytest.mark.slow
 def test_the_trade_off_shows_accuracy_and_keeps_a_coin_off_its_front(flawed, draw):
     panel, strip = draw(flawed, FIGURES[0]).axes
     front = next(line for line in panel.lines if line.get_linestyle() == "--")
@@ -179,7 +177,6 @@ def test_the_trade_off_shows_accuracy_and_keeps_a_coin_off_its_front(flawed, dra
     assert strip.lines[-1].get_xdata() == pytest.approx(48)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "methods"), [(14, 3), (2, 22)])
 def test_nothing_is_overprinted(tmp_path, draw, groups, methods, recwarn):
     names = [f"gender=Female & race=Southeast Asian {number}" for number in range(groups)]
@@ -201,7 +198,6 @@ def page(lacking):
         yield playwright.chromium.launch(executable_path=next(found, None) or lacking("No Chromium")).new_page()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("width", [390, 1280])
 def test_names_and_flags_stay_in_view_beside_numbers(flawed, page, width):
     page.set_viewport_size({"width": width, "height": 720})
@@ -220,7 +216,6 @@ def test_names_and_flags_stay_in_view_beside_numbers(flawed, page, width):
             assert any(names[0][1] <= left < right <= width for left, right in numbers)
 
 
-@pytest.mark.slow
 def test_latex_sets_the_notes_under_a_table_in_a_paper(flawed, tmp_path, lacking):
     if not shutil.which("pdflatex"):
         lacking("pdflatex is not installed: apt-get install texlive-latex-recommended")

@@ -106,6 +106,7 @@ class Page(HTMLParser):
             self.rows[-1][-1] += text
 
 
+@pytest.mark.slow
 def test_the_table_has_test_means_at_the_point_that_validation_chose(out):
     row = pd.read_csv(out / "table.csv").set_index("method").loc["cp"]
     assert (row["point"], row["seeds"], row["published_source"]) == ("w=2", 3, "Table 1")
@@ -162,6 +163,7 @@ def test_a_front_names_the_rows_that_it_lacks(out, monkeypatch):
     assert drawn[0].axes[0].get_xlabel().endswith("not shown: ckd *")
 
 
+@pytest.mark.slow
 def test_each_figures_file_says_what_its_data_is(out, tmp_path):
     results = Results.open(out)
     for settings in results.spec.figures:
@@ -192,6 +194,7 @@ def test_pages_show_the_same_cells_and_keep_text_as_text(out, name):
     assert "written by hand" in text
 
 
+@pytest.mark.slow
 def test_the_page_stands_alone_and_shows_photographs_only_on_request(out, command):
     def images():
         tags = Page((out / "report.html").read_text(encoding="utf-8")).tags
@@ -217,6 +220,7 @@ def test_the_latex_compiles(out, tmp_path, lacking):
     assert re.search(r"\\toprule.*25\.0 \$\\pm\$ 5\.0.*\\bottomrule", (out / "table.tex").read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_reports_and_status_need_no_torch():
     modules = "cfvision.experiments.report", "cfvision.experiments.launch"
     subprocess.run(
@@ -261,6 +265,7 @@ def summary(out, errors):
         ({"erm": [7, 8, 10], "cp": [2, 3, 4], "kd": [1, 9, 18]}, "not surely", "across seeds. Its lead over kd may be"),
     ],
 )
+@pytest.mark.slow
 def test_the_summary_claims_no_more_than_the_shared_seeds_show(tmp_path, errors, verdict, words):
     finding = summary(tmp_path, errors)
     assert verdict in finding.headline

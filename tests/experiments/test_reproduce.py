@@ -29,6 +29,8 @@ from cfvision.training.evaluation import reviews
 from cfvision.utils.files import write_text
 from cfvision.utils.terminal import log
 
+pytestmark = pytest.mark.slow
+
 CUSTOM = {"data.target": "smiling", "data.group": "sex", "backbone": "small-cnn", "batch_size": 4, "epochs": 1}
 
 

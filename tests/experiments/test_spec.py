@@ -103,6 +103,7 @@ def test_narrowing_keeps_the_baseline_and_the_other_axes():
         ({"published": "absent.csv"}, "Cannot read absent.csv"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_table_is_refused_before_any_data_is_read(write_table, fields, message):
     with pytest.raises(UserError, match=message):
         configure(load_table(str(write_table(**fields)), "small"), {})
@@ -110,6 +111,7 @@ def test_a_faulty_table_is_refused_before_any_data_is_read(write_table, fields, 
 
 @pytest.mark.parametrize("scale", ["small", "paper"])
 @pytest.mark.parametrize("name", CKD_TABLES)
+@pytest.mark.slow
 def test_the_ckd_tables_resolve_and_have_a_row_for_each_published_figure(name, scale):
     spec = load_table(name, scale, seeds=[0])
     rows = {(trial.data, trial.method) for trial, _ in configure(spec, {})}

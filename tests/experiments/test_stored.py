@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
+
 RUNS = ["portraits-erm-7a966e429ceb", "portraits-ckd-a9d49e5bf2a2", "portraits-ckd-8f82b45f9470"]
 
 

@@ -36,6 +36,7 @@ def least_change_without_clipping(scores, group, target, eps, box):
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:cvxpy")
 @pytest.mark.parametrize("box", [None, (-1, 1)])
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_the_maps_meet_the_bound_at_about_the_least_change(seed, box):
     scores, group, target = draw(seed)
     column, labels = torch.tensor(scores)[:, None], torch.tensor(group)

@@ -70,6 +70,7 @@ def test_residual_by_hand():
 
 
 @every_kind
+@pytest.mark.slow
 def test_agrees_with_cvxpy_and_keeps_the_bound(constraint, bounds, attributes):
     for seed in range(10):
         layer, scores, groups, targets = random_case(seed, constraint, bounds, attributes)
@@ -85,6 +86,7 @@ def test_agrees_with_cvxpy_and_keeps_the_bound(constraint, bounds, attributes):
 
 
 @every_kind
+@pytest.mark.slow
 def test_jacobian_is_an_orthogonal_projection_that_matches_finite_differences(constraint, bounds, attributes):
     for seed in range(2):
         layer, scores, groups, targets = random_case(seed, constraint, bounds, attributes, sizes=[12])
@@ -124,6 +126,7 @@ def test_each_class_is_projected_by_itself(constraint, bounds, attributes):
 
 @pytest.mark.parametrize("bounds", [None, (-0.5, 1.5), (0, None)])
 @pytest.mark.parametrize("columns", [(), (1,), (3,)])
+@pytest.mark.slow
 def test_the_cpu_short_cut_agrees_with_the_general_path(bounds, columns):
     """Groups in a tensor take the short cut, and groups in an array do not."""
     taken = 0
@@ -171,6 +174,7 @@ def test_a_box_alone_clips():
 
 
 @pytest.mark.parametrize("scale", [1e-6, 30, 1e4])
+@pytest.mark.slow
 def test_scores_far_from_the_box_and_repeated_attributes(scale):
     rng = np.random.default_rng(1)
     for eps in (0, 1e-4, 0.05) * 4:
@@ -331,6 +335,7 @@ def test_ids_given_as_groups_are_refused_quickly():
         FairnessLayer()(torch.randn(5000), torch.arange(5000)[:, None].expand(-1, 2))
 
 
+@pytest.mark.slow
 def test_imports_only_torch_and_numpy():
     code = (
         "import sys, numpy, torch; before = set(sys.modules); from cfvision import FairnessLayer, FairStream;"

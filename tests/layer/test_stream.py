@@ -12,6 +12,8 @@ import torch
 from cfvision import FairnessLayer, FairStream
 from cfvision.layer import LayerError
 
+pytestmark = pytest.mark.slow
+
 EPS = 0.05
 
 

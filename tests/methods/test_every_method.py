@@ -7,6 +7,8 @@ from cfvision.training.module import FairModule
 from cfvision.training.resolve import resolve
 from cfvision.training.trained import load_weights
 
+pytestmark = pytest.mark.slow
+
 TINY = "train --data portraits --data.samples 120 --image-size 16 --backbone.widths [4] --batch-size 36 --epochs 2"
 STACKS = ("reweight+aug", "lbc+cp", "balanced+cov+aug", "group-dro+aug", "fnnc+q-mean", "ckd+ssl-alm+dfr")
 

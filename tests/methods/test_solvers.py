@@ -15,6 +15,8 @@ from cfvision.training.run import train
 from cfvision.training.step.batch_norm import SharedStatistics
 from cfvision.training.trained import TrainedModel, load_weights
 
+pytestmark = pytest.mark.slow
+
 BOUND = 0.2
 SOLVERS = {
     "fnnc": {"solver.rate": 0.01, "epochs": 6},

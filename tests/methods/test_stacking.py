@@ -20,6 +20,7 @@ TINY = "train --data portraits --data.samples 400 --image-size 16 --backbone.wid
         ("--method thresholds+dfr --rules.thresholds.eps 0.01", "val", "prediction"),
     ],
 )
+@pytest.mark.slow
 def test_dfr_does_not_undo_another_rule(command, tmp_path, options, split, column):
     command(*TINY.split(), *options.split(), "--rules.dfr.c", 1, "--out", tmp_path)
     rows = pd.read_csv(RunFolder(tmp_path).predictions(split))

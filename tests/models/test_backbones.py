@@ -27,6 +27,7 @@ def classifier(backbone, size=64):
         ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 0.5, (192, 4, 4)),
     ],
 )
+@pytest.mark.slow
 def test_each_family_gives_timms_features_and_a_channels_first_map(name, mean, shape):
     model, images = classifier(Timm(name)), torch.rand(2, 3, 64, 64)
     backbone = model.backbone

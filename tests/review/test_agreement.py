@@ -33,6 +33,7 @@ def test_one_answer_is_undefined_and_a_few_unanimous_items_prove_little(coeffici
 
 
 @pytest.mark.parametrize(("items", "share", "error"), [(15, 0.5, 0.03), (30, 0.2, 0.1), (150, 0.35, 0.25)])
+@pytest.mark.slow
 def test_intervals_cover_the_true_agreement(items, share, error):
     random, yes = np.random.default_rng(items), share * (1 - error) + (1 - share) * error
     truth, covered = 1 - error * (1 - error) / (yes * (1 - yes)), []

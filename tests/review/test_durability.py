@@ -38,8 +38,13 @@ def stored(path):
 def test_fifty_reviewers_at_once_lose_and_duplicate_nothing(make_folder, serve):
     path, names, acknowledged = make_folder(range(120)), [f"r{number}" for number in range(50)], []
     links = serve("serve", path, "--round1", *names).links
-    with httpx.Client(timeout=120, trust_env=False) as client, ThreadPoolExecutor(50) as pool:
-        list(pool.map(lambda name: work(client, name, links[name], acknowledged.append), names))
+
+    def review(name):  # Threads that share a client may close each other's connections.
+        with httpx.Client(timeout=120, trust_env=False, verify=False) as client:
+            work(client, name, links[name], acknowledged.append)
+
+    with ThreadPoolExecutor(50) as pool:
+        list(pool.map(review, names))
     assert stored(path) == Counter(acknowledged) and len(set(acknowledged)) == 600
     assert set(Counter(image for _, image, _ in acknowledged).values()) == {5}
     assert len({name for name, _, _ in acknowledged}) > 25

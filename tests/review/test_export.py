@@ -86,6 +86,7 @@ def write_data(root, name, ids):
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_authors_layouts_open_again(make_folder, load, command, tmp_path, name, ids, fitting, listing, lines):
     write_data(root := tmp_path / "data", name, ids)
     path, out = make_folder(ids, factual=None), tmp_path / "out"

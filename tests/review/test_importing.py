@@ -56,6 +56,7 @@ def test_other_column_names(folder, load, refused, stored):
         ("", ["empty"]),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_file_is_named_and_changes_nothing(folder, load, refused, status, text, named):
     files = set(folder.iterdir())
     message = refused(folder, text)

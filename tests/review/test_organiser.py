@@ -123,6 +123,7 @@ def test_the_page_and_the_datasheet_have_one_table_of_reasons(folder, site, load
 
 
 @pytest.mark.parametrize("habit", ["careful", "random", "always correct", "contrary"])
+@pytest.mark.slow
 def test_a_careless_reviewer_is_flagged_and_listed_first(make_folder, site, load, habit):
     path, random = make_folder([f"p{number}" for number in range(80)]), np.random.default_rng(1)
     correct = (random.random((80, 1)) < 0.7) ^ (random.random((80, 5)) < 0.1)

@@ -10,6 +10,8 @@ from PIL import Image
 
 from cfvision.review.pairs import Images
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass(eq=False)
 class Message:
@@ -112,7 +114,6 @@ class Simulation:
             Image.new("RGB", (8, 9 + next(self.serial)), (red, 0, 0)).save(file)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_tabs_on_a_bad_network_change_only_what_they_name(folder, site, status, seed):
     web = site(folder)
@@ -127,7 +128,6 @@ def test_tabs_on_a_bad_network_change_only_what_they_name(folder, site, status, 
     assert status(folder)["rounds"][0]["complete"] == 8
 
 
-@pytest.mark.slow
 def test_undone_pairs_return_while_a_sixth_reviewer_waits(folder, site):
     web = site(folder)
     seen = [getattr(web, name).finish() for name in "bcdea"][-1]

@@ -16,6 +16,8 @@ from cfvision.training.resolve import resolve
 from cfvision.training.run import train
 from cfvision.training.trained import load_weights
 
+pytestmark = pytest.mark.slow
+
 # 21 validation and 61 test samples, and batches that do not halve. Plain descent keeps rounding errors small, where
 # Adam would blow up those of gradients that are nearly 0.
 SETTINGS = {

@@ -78,6 +78,7 @@ def assert_same_result(found, expected):
     assert not list(found.path.rglob(".partial-*"))
 
 
+@pytest.mark.slow
 def test_a_kill_before_any_file_lands_changes_nothing(config, undisturbed, tmp_path):
     for number in itertools.count(1):
         code = exit_code(start(config, tmp_path / str(number), os, "replace", number, kill))
@@ -89,6 +90,7 @@ def test_a_kill_before_any_file_lands_changes_nothing(config, undisturbed, tmp_p
 
 
 @pytest.mark.parametrize("method", ["ckd", "ssl-alm", "fairness-layer"])
+@pytest.mark.slow
 def test_a_kill_within_each_epoch_changes_nothing(method, tmp_path):
     config = resolve(TINY, RANDOM, {"method": method, "optimizer.schedule": "plateau", "optimizer.patience": 0})
     expected, kills = train(config, tmp_path / "undisturbed"), 0

@@ -48,6 +48,7 @@ def linear():
 
 
 @pytest.mark.parametrize("method", ["balanced+cp", "align", "ssl-alm", "dfr"])
+@pytest.mark.slow
 def test_it_trains_and_tests_as_the_command_does(method, tmp_path):
     own, module, data = fitted(method)
     (logged,), (predicted,) = own.test(module, data, verbose=False), own.predict(module, data)
@@ -79,6 +80,7 @@ def test_early_stopping_and_the_best_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_a_resumed_fit_ends_as_an_undisturbed_one(workers, tmp_path):
     each = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
     _, whole, _ = fitted("balanced+cp", max_epochs=3, callbacks=each, enable_checkpointing=True)
@@ -114,6 +116,7 @@ def test_a_users_network_teacher_and_datasets_train_as_in_a_plain_loop(accumulat
     torch.testing.assert_close(logits, expected(own.tensors[0]).detach(), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_fitted_module_teaches_as_a_run_does(tmp_path):
     _, teacher, data = fitted()
     trainer(max_epochs=2).fit(student := FairModule("ckd", teacher=teacher, seed=0, **NARROW), data)

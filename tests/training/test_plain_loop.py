@@ -17,6 +17,8 @@ from cfvision.training.resolve import resolve
 from cfvision.training.run import train
 from cfvision.training.trained import TrainedModel
 
+pytestmark = pytest.mark.slow
+
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 

@@ -125,6 +125,7 @@ def test_a_finished_run_is_skipped_and_other_settings_are_named(student, tiny_ru
         tiny_run(student.path, {"method": "ckd", "terms.cp.weight": 3})
 
 
+@pytest.mark.slow
 def test_a_run_whose_rules_ran_in_an_order_that_undid_one_is_not_taken_for_finished(tiny_run, tmp_path):
     stacked = {"method": "thresholds+dfr", "data.samples": 400, "epochs": 1, "rules.dfr.c": 1}
     settings = tiny_run(tmp_path, stacked).settings()
@@ -162,6 +163,7 @@ def test_cached_teacher_targets_are_exact(student, tiny_run, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("match", ["features", "feature_map"])
+@pytest.mark.slow
 def test_a_teacher_of_another_shape(tiny_run, tmp_path, match):
     other = {"backbone": "resnet56", "settings": {"backbone.blocks": 1, "epochs": 1}}
     settings = {"method": "ckd", "terms.ckd.match": match, "augment.flip": True, "epochs": 4}
@@ -192,6 +194,7 @@ def test_samples_without_a_twin_train_and_have_no_cd(photographs, tmp_path, comm
     assert frame["cf_prediction"].notna().tolist() == [False, True, False] * 12
 
 
+@pytest.mark.slow
 def test_the_test_split_decides_nothing(photographs, tmp_path, command):
     root = shutil.copytree(photographs, tmp_path / "other")
     table = pd.read_csv(root / "labels.csv")

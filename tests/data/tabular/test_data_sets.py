@@ -51,6 +51,7 @@ def test_acs_income_has_the_published_groups_and_rates():
     assert manifest.inputs.array.shape == (17917, 9)
 
 
+@pytest.mark.slow
 def test_adult_keeps_its_official_test_split():
     manifest = real("adult", "adult")
     assert (len(manifest), len(manifest.rows("test"))) == (48842, 16281)
@@ -64,6 +65,7 @@ def test_compas_keeps_later_events_from_the_model():
     assert later <= set(manifest.attributes) and not later & set(inputs(manifest))
 
 
+@pytest.mark.slow
 def test_loans_hide_whatever_reveals_the_chosen_target():
     outcome = {"Default", "MIS_Status", "ChgOffDate", "ChgOffPrinGr"}
     manifest = real("sba-loans", "sba")
@@ -80,6 +82,7 @@ def test_loans_hide_the_term_whose_odd_months_reveal_a_default():
     assert not {"Term", "daysterm", "xx", "RealEstate", "Recession"} & set(inputs(manifest))
 
 
+@pytest.mark.slow
 def test_employees_hide_the_rate_in_either_unit():
     manifest = real("employees", "inx")
     assert (manifest.frame["target"].min(), manifest.frame["target"].max()) == (0, 1)

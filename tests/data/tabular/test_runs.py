@@ -33,6 +33,7 @@ def predict(run, rows, capsys):
     return None if status else pd.read_csv(io.StringIO(printed.out)), printed.err
 
 
+@pytest.mark.slow
 def test_new_rows_are_encoded_as_the_training_rows_were(people, tmp_path, capsys):
     words = "--target hired --group age>=40 --method projection --data.subsample 150"
     run, saved, rows = train(people, tmp_path, *words.split())

@@ -11,6 +11,8 @@ from cfvision.experiments.results import Results
 from cfvision.experiments.spec import load_table, trials
 from cfvision.training.resolve import resolve
 
+pytestmark = pytest.mark.slow
+
 TINY = "--data portraits --data.samples 200 --image-size 16 --epochs 1 --backbone.widths [4]".split()  # noqa: SIM905
 EAGER = "--method reject --method cp --rules.defer.budget 0.7 --optimizer.lr 0.05 --batch-size 16".split()  # noqa: SIM905
 

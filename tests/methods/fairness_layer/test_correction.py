@@ -39,6 +39,7 @@ KINDS += [("equalized_odds", 2), ("equalized_odds", 3)]
 @pytest.mark.parametrize(("constraint", "classes"), KINDS)
 @pytest.mark.parametrize("bounds", [None, (0, 1)])
 @pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.slow
 def test_frozen_meets_the_bound_on_validation_and_treats_each_sample_alone(
     ready, split, constraint, classes, bounds, separate
 ):

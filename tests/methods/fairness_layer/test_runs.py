@@ -10,6 +10,8 @@ from cfvision.training.inputs import run_manifest
 from cfvision.training.resolve import resolve
 from cfvision.training.trained import TrainedModel
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--data portraits --data.samples 300 --image-size 16 --epochs 2 --batch-size 32"
 
 
@@ -36,7 +38,6 @@ def test_a_stacked_run_meets_its_bound_and_predicts_one_image_as_in_its_test_spl
     assert alone["score"][0] == pytest.approx(test["score"][0], abs=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["thresholds --rules.thresholds.eps 0.4", "fairness-layer", "erm"])
 def test_the_cd_that_the_group_input_causes_alone_is_measured(train, method, command, monkeypatch):
     monkeypatch.setattr("cfvision.data.loaders.evaluation_batch_size", lambda *_: 25)

@@ -35,6 +35,7 @@ def reports(rule, split, count):
         (Thresholds(eps=0.01), "decision_gap"),
     ],
 )
+@pytest.mark.slow
 def test_the_expected_gap_is_the_mean_gap_on_new_data(ready, split, rule, gap):
     val, test = zip(*reports(ready(rule, attributes=(3,)), split, 100), strict=True)
     assert not [name for name in val[0] if "expected" in name or name.endswith("_low")]

@@ -25,6 +25,7 @@ def test_pooled_gaps_by_hand():
     assert gaps.to_dict() == {2: 0, 4: 1, 5: 0}
 
 
+@pytest.mark.slow
 def test_the_plot_ends_at_the_gap_that_the_table_reports(command, tmp_path, monkeypatch):
     table = {
         "data": ["portraits"],
