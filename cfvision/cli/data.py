@@ -23,15 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.cli.outputs import require_replaceable, write_output
     from cfvision.data import survey
     from cfvision.data.loading import load_manifest
     from cfvision.data.pairs.attach import attach_pairs, require_folders
+    from cfvision.utils.guard import require_replaceable, write_guarded
 
     settings = data_settings(args)
     require_folders(args.pairs)
     if args.sheet:
-        require_replaceable(args.sheet, args.overwrite)
+        require_replaceable(args.sheet, overwrite=args.overwrite)
         if args.sheet.suffix.lower() != ".png":
             raise UserError(f"--sheet is {args.sheet}, and must name a .png file.")
     manifest = attach_pairs(load_manifest(settings, args.root), args.pairs)
@@ -60,7 +60,8 @@ def run(args: argparse.Namespace) -> None:
     if args.sheet:
         from cfvision.data.sample_sheet import sample_sheet
 
-        write_output(args.sheet, sample_sheet(manifest, (images or {}).get("near_copies") or []))
+        sheet = sample_sheet(manifest, (images or {}).get("near_copies") or [])
+        write_guarded(args.sheet, sheet, args.overwrite, loose=True)
         log.info(f"The sheet is in {args.sheet}.")
 
 

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from cfvision.errors import UserError, some
 from cfvision.utils.cores import count_cores
-from cfvision.utils.files import atomic, stable_hash
+from cfvision.utils.files import atomic, cache_folder, stable_hash
 from cfvision.utils.terminal import log, progress
 
 FORMAT = 1
@@ -71,14 +71,6 @@ class Uncached:
         for position, row in enumerate(rows):
             batch[position] = self.decode(int(row), self.side)
         return batch
-
-
-def cache_folder() -> Path:
-    """Where caches live: `CFVISION_CACHE`, or `cfvision` in the user's cache folder."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cfvision"
-    folder = Path(os.environ.get("CFVISION_CACHE") or default)
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    return folder
 
 
 def cached_array(key: object, shape: tuple[int, ...], dtype: type, fill: Callable[[BinaryIO], None]) -> MappedArray:

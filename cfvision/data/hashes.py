@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from cfvision.data.cache import cache_folder
 from cfvision.utils.cores import count_cores
-from cfvision.utils.files import stable_hash, write_text
+from cfvision.utils.files import cache_folder, stable_hash, write_text
 from cfvision.utils.terminal import progress
 
 FORMAT = 1

@@ -40,6 +40,14 @@ def exclusively(folder: Path) -> Iterator[None]:
         yield
 
 
+def cache_folder() -> Path:
+    """Where caches live: `CFVISION_CACHE`, or `cfvision` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cfvision"
+    folder = Path(os.environ.get("CFVISION_CACHE") or default)
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder
+
+
 def read_text(path: Path) -> str:
     """Read a UTF-8 file."""
     try:
@@ -58,7 +66,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """Write strict JSON atomically."""
-    write_text(path, json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+    write_text(path, json_text(content))
+
+
+def json_text(content: Mapping[str, Any]) -> str:
+    """Render strict JSON."""
+    return json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:

@@ -10,13 +10,13 @@ import pandas as pd
 from filelock import FileLock
 
 from cfvision.config.ranges import Share
-from cfvision.data.cache import cache_folder
 from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.images import image_files
 from cfvision.data.inject import Injection
 from cfvision.data.locating import locate
 from cfvision.data.sources import Files, ImageSource, Pixels
 from cfvision.errors import UserError
+from cfvision.utils.files import cache_folder
 from cfvision.utils.terminal import log
 
 SIZE = 60_000
