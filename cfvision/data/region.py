@@ -31,6 +31,18 @@ class Ellipse:
         return np.asarray(((1 - radius) / SOFT_EDGE).clip(0, 1), np.float32)
 
 
+@dataclass(frozen=True)
+class Faces(Ellipse):
+    """The same for photographs of faces, which an editor sees aligned.
+
+    Attributes:
+        frame: If the photographs are aligned already, the left, top and side of an editor's frame in each, as shares of
+            the central square's side. Otherwise a detector finds each face.
+    """
+
+    frame: tuple[float, float, float] | None = None
+
+
 def region_mask(region: str | Path | None, face: Ellipse | None, side: int) -> Mask:
     """The mask of `face`, `whole` or an image file that is white inside. By default, the face if there is one."""
     if region == "face" and face is None:
