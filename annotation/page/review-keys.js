@@ -4,11 +4,65 @@ import { byId } from "./shared.js";
 import * as viewer from "./review-viewer.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const DOUBLE_MS = 300;
+const comment = byId("comment");
+let typing = false;
+export let justPressed = null;
+let timer = null;
+let onChange;
 
-export function onKey(event) {
+export function listenToKeys(markBusy) {
+  onChange = markBusy;
+  addEventListener("keydown", onKey);
+  addEventListener("click", (event) => event.target !== comment && stopTyping(), true);
+  addEventListener("click", dropDoubled, true);
+  comment.addEventListener("focus", startTyping);
+}
+
+function remember(key) {
+  justPressed = key;
+  clearTimeout(timer);
+  timer = setTimeout(() => {
+    justPressed = null;
+    onChange();
+  }, DOUBLE_MS);
+  onChange();
+}
+
+/** A key or tap that comes twice in a moment counts once. So does a slow double click. */
+function dropDoubled(event) {
+  const button = event.target.closest("button");
+  if (!button) return;
+  if (event.detail) button.blur();
+  if (event.detail === 2 || button.dataset.key === justPressed) event.stopPropagation();
+  else remember(button.dataset.key ?? null);
+}
+
+/** From here until Enter or Escape, no letter is a shortcut, even if no pair can take the comment. */
+function startTyping() {
+  typing = true;
+  const closed = comment.readOnly || !comment.offsetParent;
+  byId("keys-off").hidden = !closed;
+  if (closed) comment.blur();
+  else comment.focus();
+}
+
+function stopTyping() {
+  typing = false;
+  byId("keys-off").hidden = true;
+  comment.blur();
+}
+
+function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  if (event.target === byId("comment")) {
-    if (event.key === "Enter" || event.key === "Escape") event.target.blur();
+  if (typing) {
+    if (event.key === "Enter" || event.key === "Escape") {
+      event.preventDefault();
+      stopTyping();
+      remember("enter");
+    } else if (event.target !== comment) {
+      byId("keys-off").hidden = false;
+    }
     return;
   }
   if (event.key in ARROWS && viewer.zoomed()) {
@@ -22,6 +76,6 @@ export function onKey(event) {
   const key = typed === "backspace" ? "u" : typed;
   const button = [...document.querySelectorAll("[data-key]")].find((b) => b.dataset.key === key && b.offsetParent);
   if (button || key === "m") event.preventDefault();
-  if (key === "m") byId("comment").focus();
+  if (key === "m") startTyping();
   button?.click();
 }

@@ -4,7 +4,7 @@ import { byId, call, describe, Refusal } from "./shared.js";
 import { discardDraft, draftOf } from "./review-drafts.js";
 import { exampleForm, questionsFor, questionsForm, verdictForm } from "./review-forms.js";
 import { load } from "./review-images.js";
-import { onKey } from "./review-keys.js";
+import { justPressed, listenToKeys } from "./review-keys.js";
 import * as viewer from "./review-viewer.js";
 
 const POLL_MS = 5000;
@@ -44,7 +44,8 @@ function note(textContent, className = "") {
 }
 
 function markBusy() {
-  page.ariaBusy = String(working || justShown !== null);
+  page.ariaBusy = String(working || justShown !== null || justPressed !== null);
+  byId("comment").readOnly = working; // What is typed now would reach neither this pair nor the next.
   page.classList.toggle("working", working);
 }
 
@@ -154,14 +155,14 @@ async function undo() {
 /** Send a change that names its pair, its images and the state that it follows, until the server answers. */
 async function change(path, { key, fingerprint }, content, warning) {
   note("Saving…");
-  unsaved = byId("comment").disabled = true; // What is typed now would reach neither this pair nor the next.
+  unsaved = true;
   try {
     return { next: await call(path, { body: { key, fingerprint, revision: state.revision, ...content }, warning }) };
   } catch (error) {
     if (error instanceof Refusal) return { refusal: error.message };
     throw error;
   } finally {
-    unsaved = byId("comment").disabled = false;
+    unsaved = false;
   }
 }
 
@@ -204,12 +205,7 @@ const actions = {
 };
 for (const button of document.querySelectorAll("[data-key]")) button.onclick = actions[button.dataset.key];
 byId("comment").oninput = (event) => (draftOf(task).comment = event.target.value);
-addEventListener("keydown", onKey);
-addEventListener("click", (event) => {
-  if (event.detail) event.target.closest("button")?.blur();
-});
-// The second click of a slow double click would land on the next pair.
-byId("form").addEventListener("click", (event) => event.detail === 2 && event.stopPropagation(), true);
+listenToKeys(markBusy);
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
 setInterval(() => page.dataset.view === "wait" && step(showPairs), POLL_MS);
 

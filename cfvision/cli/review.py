@@ -50,7 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     invite.add_argument("--round", type=int, choices=[1, 2], help="default: their own, or 1")
     revoke = action("revoke", _revoke, "end a link at once")
     revoke.add_argument("name", metavar="NAME")
-    revoke.add_argument("--discard-votes", action="store_true", help="also stop counting their votes, for good")
+    revoke.add_argument("--discard-votes", action="store_true", help="also stop counting their votes, until restored")
+    action("restore", _restore, "count a reviewer's discarded votes again").add_argument("name", metavar="NAME")
 
     load = action("import", _import, "add votes from a CSV with the columns id, reviewer and verdict")
     load.add_argument("file", type=Path, metavar="FILE")
@@ -141,13 +142,12 @@ def _attach(args: argparse.Namespace) -> None:
     from cfvision.data.loading import load_manifest
     from cfvision.data.pairs.folder import PairFolder
     from cfvision.review.attach import attach_data
-    from cfvision.review.pairs import LABELS
 
     info = PairFolder.open(args.pairs).info
     for name in ("data", "target", "group"):
         setattr(args, name, getattr(args, name) or info.get(name))
-    copied = attach_data(args.pairs, load_manifest(data_settings(args), args.root))
-    log.info(f"Wrote {args.pairs / LABELS}" + (f", and copied {copied:,} originals." if copied else "."))
+    listing, copied = attach_data(args.pairs, load_manifest(data_settings(args), args.root))
+    log.info(f"Wrote {listing}" + (f", and copied {copied:,} originals." if copied else "."))
 
 
 def _invite(args: argparse.Namespace) -> None:
@@ -170,6 +170,15 @@ def _revoke(args: argparse.Namespace) -> None:
     with writing(_open(args, started=True)) as store:
         person = links.revoke(store, args.name, args.discard_votes)
     log.info(f"{person.name} has no link now. Their votes {'no longer' if person.discarded else 'still'} count.")
+
+
+def _restore(args: argparse.Namespace) -> None:
+    from cfvision.review import links
+    from cfvision.review.store import writing
+
+    with writing(_open(args, started=True)) as store:
+        person = links.restore(store, args.name)
+    log.info(f"The votes of {person.name} count again. `review invite` gives them a new link.")
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -220,10 +229,11 @@ def _status(args: argparse.Namespace) -> None:
 def _votes(args: argparse.Namespace) -> None:
     from cfvision.review.snapshot import take_snapshot
     from cfvision.review.votes_file import votes_table
+    from cfvision.utils.guard import require_vacant
     from cfvision.utils.tables import table_text, write_table
 
-    if args.out and args.out.exists():
-        raise UserError(f"{args.out} exists. Choose another --out, or remove it.")
+    if args.out:  # Not even an earlier copy of the votes is replaced, since some may have been withdrawn.
+        require_vacant(args.out.parent, args.out.name)
     snapshot = take_snapshot(_open(args, started=True))
     table = votes_table(snapshot.all_votes, snapshot.questionnaire)
     if args.out:

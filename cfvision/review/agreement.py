@@ -73,10 +73,12 @@ def with_the_rest(answers: pd.DataFrame) -> pd.DataFrame:
             the people, and nobody with a model.
 
     Returns:
-        By reviewer: `compared`, the number of such pairs; `agreement`, the mean share of the others who gave the same
-        answer; and `chance`, what that would be on average with the reviewer's own answers shuffled among the pairs.
+        By reviewer: `compared`, the number of such pairs, and `with_two`, of those with two others or more;
+        `agreement`, the mean share of the others who gave the same answer; and `chance`, what that would be on average
+        with the reviewer's own answers shuffled among the pairs.
     """
-    parts = [pd.DataFrame({"compared": [], "agreement": [], "chance": []})]
+    over_questions = {"compared": "max", "with_two": "max", "agreement": "mean", "chance": "mean"}
+    parts = [pd.DataFrame({name: [] for name in over_questions})]
     for _, given in answers.dropna().groupby("question"):
         own = pd.get_dummies(given["answer"], dtype=float)
         counted = own.mul(given["kind"] == HUMAN, axis=0)
@@ -85,5 +87,7 @@ def with_the_rest(answers: pd.DataFrame) -> pd.DataFrame:
         own, reviewer = own.loc[shares.index], given["reviewer"][shares.index]
         agreement = (own * shares).sum(axis=1).groupby(reviewer)
         chance = (own.groupby(reviewer).mean() * shares.groupby(reviewer).mean()).sum(axis=1)
-        parts.append(pd.DataFrame({"compared": agreement.size(), "agreement": agreement.mean(), "chance": chance}))
-    return pd.concat(parts).groupby(level=0).agg({"compared": "max", "agreement": "mean", "chance": "mean"})
+        with_two = (others.loc[shares.index].sum(axis=1) >= 2).groupby(reviewer).sum()
+        figures = {"compared": agreement.size(), "with_two": with_two, "agreement": agreement.mean(), "chance": chance}
+        parts.append(pd.DataFrame(figures))
+    return pd.concat(parts).groupby(level=0).agg(over_questions)

@@ -11,16 +11,20 @@ from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT, INFO, REVIEW, PairFolder, attached_original
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
-from cfvision.review.pairs import LABELS, PairSet
+from cfvision.review.pairs import ATTACHED_LABELS, LABELS, PairSet
 from cfvision.review.store import writing
 from cfvision.utils.files import atomic, file_hash, write_json
-from cfvision.utils.tables import read_table, write_table
+from cfvision.utils.guard import is_ours, write_guarded
+from cfvision.utils.tables import table_text
 
 
-def attach_data(path: Path, manifest: Manifest) -> int:
-    """Write `labels.csv`, copy in the original of each pair without a factual image, and count those copied.
+def attach_data(path: Path, manifest: Manifest) -> tuple[Path, int]:
+    """Write the originals' labels, and copy in the original of each pair without a factual image.
 
-    Columns that the user added to an earlier `labels.csv` stay. `pairs.json` gains what it lacks for the datasheet.
+    A `labels.csv` that the user wrote or edited is never changed. `pairs.json` gains what the datasheet needs.
+
+    Returns:
+        The file of labels, and the number of originals copied.
     """
     folder, schema = PairFolder.open(path), manifest.schema
     if folder.info.get("data", manifest.name) != manifest.name or not isinstance(manifest.inputs, ImageSource):
@@ -37,16 +41,16 @@ def attach_data(path: Path, manifest: Manifest) -> int:
     labels["split"] = frame["split"].to_numpy()
     labels["group"] = [[*schema.groups, ""][group] for group in frame["group"]]
     labels["target"] = labels[schema.target]
-    if (path / LABELS).exists():
-        own = read_table(path / LABELS, ("id",)).drop_duplicates("id").set_index("id")
-        labels = labels.join(own.drop(columns=labels.columns, errors="ignore"))
-    write_table(path / LABELS, labels.reset_index())
+    given = path / LABELS
+    is_free = not given.exists() or is_ours(given)
+    listing = given if is_free and not (path / ATTACHED_LABELS).exists() else path / ATTACHED_LABELS
+    write_guarded(listing, table_text(labels.reset_index()))
     about = {"format": FORMAT, "data": manifest.name, "terms": manifest.terms, "target": schema.target}
     if (info := about | {"group": ",".join(schema.group_columns)} | folder.info) != folder.info:
         write_json(path / INFO, info)
     if lacking.any() and (path / REVIEW).exists():
         _bind_votes(path, ids[lacking])
-    return int(lacking.sum())
+    return listing, int(lacking.sum())
 
 
 def _save(image: Image.Image, path: Path) -> None:

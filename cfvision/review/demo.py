@@ -17,6 +17,7 @@ from cfvision.review.pairs import PairSet
 from cfvision.review.questionnaire import load_questionnaire
 from cfvision.review.store import MODEL, Vote, has_review, writing
 from cfvision.utils.files import atomic, file_hash, read_versioned, write_json
+from cfvision.utils.guard import require_vacant
 from cfvision.utils.tables import write_table
 
 FAULTS = ("", "", "unchanged", "", "", "hair", "", "", "smile", "", "", "smeared")
@@ -66,8 +67,8 @@ def start_demo(out: Path, count: int, panel: int) -> PairSet:
     if not 1 <= panel <= 99:
         raise UserError(f"--panel is {panel}, and must be from 1 to 99.")
     ours = (out / INFO).is_file() and read_versioned(out / INFO, FORMAT).get("recipe") == {"editor": EDITOR}
-    if out.exists() and any(out.iterdir()) and not ours:
-        raise UserError(f"{out} holds other files. Choose another --out.")
+    if not ours:
+        require_vacant(out)
     if not (out / TABLE).exists():
         draw_pairs(out, count)
     pairs = PairSet(out)

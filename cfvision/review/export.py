@@ -18,6 +18,7 @@ from cfvision.review.status import summarise
 from cfvision.review.tables import headline
 from cfvision.review.votes_file import votes_table
 from cfvision.utils.files import file_hash, write_json, write_text
+from cfvision.utils.guard import require_vacant
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import log
 
@@ -30,8 +31,7 @@ def export(pairs: PairSet, out: Path, layout: str = "auto") -> dict[str, Any]:
     Args:
         layout: Also write the authors' `celeba-cf` or `lfw-cf` layout, whichever fits (`auto`), or `none`.
     """
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder. Choose another --out.")
+    require_vacant(out)
     snapshot = _anonymous(take_snapshot(pairs))
     info = _without_paths(pairs.info)
     review = summarise(snapshot)

@@ -8,7 +8,7 @@ from pathlib import Path
 from cfvision.errors import UserError
 from cfvision.review.pairs import Images, PairSet
 from cfvision.review.questionnaire import load_questionnaire
-from cfvision.review.store import Store, Vote, fold_name, reading, writing
+from cfvision.review.store import HUMAN, Store, Vote, fold_name, reading, writing
 from cfvision.review.votes_file import Faults, Row, read_votes
 from cfvision.utils.files import stable_hash
 
@@ -42,6 +42,8 @@ def import_votes(
     with writing(pairs, questionnaire) as store:
         counts = _add(store, rows, hashes, faults, current_images)
         faults.check()
+        if counts["added"] and any(row.round == 1 and row.kind == HUMAN for row in rows):
+            store.remember("sample", "")
     return counts
 
 

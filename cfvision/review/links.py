@@ -53,7 +53,7 @@ def invite(store: Store, name: str, round: int, renew: bool = True) -> Person:
         store.questionnaire().round(round)
     person = store.enrol(name, round)
     if person.discarded and renew:
-        raise UserError(f"The votes of {name} were discarded. Invite them under another name to start afresh.")
+        raise UserError(f"The votes of {name} are set aside. `review restore` them, or invite them under another name.")
     if person.nonce is None or (renew and not person.nonce):
         store.db.execute("UPDATE people SET nonce = ? WHERE person = ?", (secrets.token_hex(16), person.person))
     return store.named(name)
@@ -77,3 +77,12 @@ def revoke(store: Store, name: str, discard_votes: bool = False) -> Person:
     discarded = bool(person.round) and bool(discard_votes or person.discarded)
     store.db.execute("UPDATE people SET nonce = '', discarded = ? WHERE person = ?", (discarded, person.person))
     return store.named(name)
+
+
+def restore(store: Store, name: str) -> Person:
+    """Let a person's discarded votes count again."""
+    person = store.named(name)
+    if not person.discarded:
+        raise UserError(f"The votes of {person.name} were not discarded, so there is nothing to restore.")
+    store.db.execute("UPDATE people SET discarded = 0 WHERE person = ?", (person.person,))
+    return person

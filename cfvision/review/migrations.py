@@ -51,4 +51,5 @@ def upgrade_summary(summary: dict[str, Any], path: Path) -> dict[str, Any]:
     """An export's figures. Those that its release did not compute are None."""
     check_format(summary.get("format", 1), SUMMARY_FORMAT, path)
     reviewers = [dict.fromkeys(("chance", "kappa", "flag")) | row for row in summary["reviewers"]]
-    return {"without_reason": None} | summary | {"format": SUMMARY_FORMAT, "reviewers": reviewers}
+    added = {"without_reason": None, "random_sample": None, "columns": {"group": "group", "target": "target"}}
+    return added | summary | {"format": SUMMARY_FORMAT, "reviewers": reviewers}

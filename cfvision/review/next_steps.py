@@ -9,6 +9,8 @@ import pandas as pd
 from cfvision.data.pairs.folder import TABLE
 from cfvision.errors import fold, some
 from cfvision.review.snapshot import Snapshot
+from cfvision.review.status import is_near_chance
+from cfvision.review.store import HUMAN
 from cfvision.review.tables import Summary
 
 
@@ -46,20 +48,27 @@ def next_steps(snapshot: Snapshot, summary: Summary, problems: Mapping[str, str]
     if snapshot.splits:
         splits = snapshot.pairs.table["split"]
         served = splits.isin([name for name in splits.unique() if fold(name) in map(fold, snapshot.splits)])
-    unfinished = outcomes[served & ~outcomes.index.isin(broken)]
-    steps = [*_files(snapshot, broken, problems), *_careless(snapshot, summary)]
-    steps += _round(snapshot, 1, unfinished.index[unfinished == "pending"])
+    open_pairs = outcomes[served & ~outcomes.index.isin(problems)]
+    files = list(_files(snapshot, broken, problems))
+    first = list(_round(snapshot, 1, open_pairs.index, open_pairs.index[open_pairs == "pending"]))
+    second = []
     if snapshot.questionnaire.reliability:
-        steps += _round(snapshot, 2, unfinished.index[unfinished == "kept"])
+        kept = open_pairs.index[open_pairs == "kept"]
+        second = list(_round(snapshot, 2, kept, kept))
+    steps = [*files, *_careless(snapshot, summary), *first, *second]
     if len(left_out := outcomes.index[~served & (outcomes == "pending")]):
         text = f"The server was started with --split {' '.join(snapshot.splits)}. Start it without, to review them."
         title = f"{_count(left_out, 'pending pair')} not served"
         steps.append(Step("split", title, text, _command(snapshot, "serve"), left_out))
-    if summary["kept"] and all(step.name == "split" for step in steps):
+    if files or first:
+        return sorted(steps, key=lambda step: not step.urgent)
+    if second:
+        steps.append(Step("finished-1", "Round 1 is finished", "Every pair that was served is kept or rejected."))
+    elif summary["kept"]:
         text = f"Export the {_count(snapshot.kept, 'kept pair')} as a benchmark."
-        title = "The served pairs are reviewed" if steps else "The review is finished"
+        title = "The served pairs are reviewed" if len(left_out) else "The review is finished"
         steps.append(Step("export", title, text, _command(snapshot, "export", "--out", "benchmark")))
-    elif not steps:
+    elif not len(left_out):
         steps.append(Step("none-kept", "The review is finished", "No pair was kept, so there is nothing to export."))
     return sorted(steps, key=lambda step: not step.urgent)
 
@@ -76,27 +85,37 @@ def _files(snapshot: Snapshot, broken: pd.Index, problems: Mapping[str, str]) ->
 
 
 def _careless(snapshot: Snapshot, summary: Summary) -> Iterator[Step]:
+    unexplained = []
     for row in summary["reviewers"]:
         if row["flag"]:
             text = (
                 f"They agree with the others {row['agreement']['value']:.0%} of the time, and chance would give "
-                f"{row['chance']:.0%}. Look at their votes, and discard them if they are careless."
+                f"{row['chance']:.0%}. Look at their votes, and set them aside if they are careless. "
+                "`review restore` undoes that."
             )
-            own = snapshot.votes.loc[snapshot.votes["reviewer"] == row["name"], "id"]
+            voted = snapshot.votes.loc[snapshot.votes["reviewer"] == row["name"], "id"]
             command = _command(snapshot, "revoke", row["name"], "--discard-votes")
             title = f"The agreement of {row['name']} is {row['flag']}"
-            yield Step(f"reviewer:{row['name']}", title, text, command, own, urgent=True)
+            yield Step(f"reviewer:{row['name']}", title, text, command, voted, urgent=True)
+        elif row["kind"] == HUMAN and is_near_chance(row):
+            unexplained.append(row["name"])
+    if unexplained:
+        text = f"No majority shows who is right among {some(unexplained)}. More reviewers' votes will tell."
+        yield Step("disagreement", "Reviewers agree no better than chance", text)
 
 
-def _round(snapshot: Snapshot, number: int, ids: pd.Index) -> Iterator[Step]:
-    """Those of these pairs that lack votes: the ones that today's reviewers cannot complete, and the rest."""
+def _round(snapshot: Snapshot, number: int, ids: pd.Index, needed: pd.Index) -> Iterator[Step]:
+    """What the `needed` pairs wait for. Reviewers fill the panels of all `ids`, so that is what they have to go."""
     people = [person for person in snapshot.people if person.round == number]
     active = [person.name for person in people if person.nonce]
     votes = snapshot.round(number)
-    votes = votes[votes["id"].isin(ids)]
     by_active = votes[votes["reviewer"].isin(active)]
-    lacking = snapshot.questionnaire.round(number).reviewers - votes["id"].value_counts().reindex(ids, fill_value=0)
-    lacking = lacking.clip(lower=1) if number == 1 else lacking[lacking > 0]  # A tie in round 1 needs one more.
+    cast = votes["id"].value_counts().reindex(ids, fill_value=0)
+    places = (snapshot.questionnaire.round(number).reviewers - cast).clip(lower=0)
+    if number == 1:
+        places[needed] = places[needed].clip(lower=1)  # A tie needs one more.
+    places = places[places > 0]
+    lacking = places[places.index.isin(needed)]
     available = len(active) - by_active["id"].value_counts().reindex(lacking.index, fill_value=0)
     if lacking.empty:
         return
@@ -114,12 +133,15 @@ def _round(snapshot: Snapshot, number: int, ids: pd.Index) -> Iterator[Step]:
         title = f"Round {number} cannot be completed for {_count(short, 'pair')}"
         yield Step(f"short-{number}", title, f"{text} Invite {more} more.", command, short, urgent=True)
     if len(waiting := lacking.index[available > 0]):
-        done = by_active.loc[by_active["id"].isin(waiting), "reviewer"].value_counts()
+        done = by_active.loc[by_active["id"].isin(places.index), "reviewer"].value_counts()
         started = set(snapshot.votes["reviewer"].unique())
-        left = sorted(((len(waiting) - done.get(name, 0), name) for name in active), key=lambda item: -item[0])
+        left = sorted(((len(places) - done.get(name, 0), name) for name in active), key=lambda item: -item[0])
         names = [f"{name} ({f'{n:,} to go' if name in started else 'not started'})" for n, name in left if n]
-        title = f"Round {number} is waiting for votes on {_count(waiting, 'pair')}"
-        yield Step(f"waiting-{number}", title, f"These reviewers can cast them: {some(names, 10)}.", pairs=waiting)
+        title = f"Round {number} is waiting for {places.sum():,} votes on {_count(places, 'pair')}"
+        text = f"These reviewers can cast them: {some(names, 10)}."
+        if len(lacking) < len(places):
+            text = f"{len(lacking):,} of those pairs are still undecided. {text}"
+        yield Step(f"waiting-{number}", title, text, pairs=waiting)
 
 
 def _count(items: Sequence[Any], noun: str) -> str:

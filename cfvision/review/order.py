@@ -11,19 +11,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cfvision.data.manifest import SPLITS
-from cfvision.data.pairs.folder import SCREENING
 from cfvision.errors import UserError, choose
 from cfvision.review.pairs import PairSet
 from cfvision.utils.files import stable_seed
-from cfvision.utils.numbers import read_numbers
-from cfvision.utils.tables import read_table
 
 BLOCK = 200
-SCREENED_BLOCKS, SMALLEST_BLOCK = 4, 8
 
 
 class Order:
-    """The pairs to serve: test before validation before training, then by screening's priority, then at random.
+    """The pairs to serve: test before validation before training, and otherwise at random.
+
+    Nothing that a model says of a pair moves it, so a review that stops early has seen a random sample of its split.
 
     Attributes:
         ids: The pairs in that shared order.
@@ -36,35 +34,19 @@ class Order:
             split = split[split.isin([choose(name, filter(None, split.unique()), "split") for name in splits])]
         if split.empty:
             raise UserError(f"{pairs.path} has no pair with the status ok, so there is nothing to review.")
-        priority = _priority(pairs)
-        frame = pd.DataFrame({
-            "split": split.map({name: rank for rank, name in enumerate(SPLITS)}).fillna(len(SPLITS)),
-            "priority": priority.reindex(split.index),
-            "key": [hashlib.sha256(f"{salt}{pair_id}".encode()).hexdigest()[:20] for pair_id in split.index],
-        }).sort_values(["split", "priority", "key"], ascending=False)  # fmt: skip
+        ranks = split.map({name: rank for rank, name in enumerate(SPLITS)}).fillna(len(SPLITS))
+        keys = [hashlib.sha256(f"{salt}{pair_id}".encode()).hexdigest()[:20] for pair_id in split.index]
+        frame = pd.DataFrame({"split": ranks, "key": keys}).sort_values(["split", "key"], ascending=False)
         self.ids: list[str] = frame.index.tolist()
         self.keys: list[str] = frame["key"].tolist()
         self._salt = salt
-        self._block = min(BLOCK, max(SMALLEST_BLOCK, len(frame) // SCREENED_BLOCKS)) if len(priority) else BLOCK
 
     def walk(self, person: int, wanted: NDArray[np.bool_]) -> Iterator[int]:
         """The positions marked in `wanted`, in this person's own order, which a restart does not change."""
         start = 0
         while wanted[start:].any():
-            start += int(wanted[start:].argmax()) // self._block * self._block
-            size = min(self._block, len(wanted) - start)
+            start += int(wanted[start:].argmax()) // BLOCK * BLOCK
+            size = min(BLOCK, len(wanted) - start)
             block = start + np.random.default_rng(stable_seed(self._salt, person, start)).permutation(size)
             yield from block[wanted[block]].tolist()
             start += size
-
-
-def _priority(pairs: PairSet) -> pd.Series:
-    """Screening's priority by id, without the rows that describe an earlier edit."""
-    if not (path := pairs.path / SCREENING).exists():
-        return pd.Series(dtype=float)
-    rows = read_table(path, ("id", "priority"), ("hash",))
-    if "hash" in rows:
-        listed = rows["id"].map(pairs.table["hash"])
-        rows = rows[(listed == "") | (listed == rows["hash"])]
-    rows = rows.drop_duplicates("id", keep="last")
-    return read_numbers(rows["priority"], path).set_axis(rows["id"])

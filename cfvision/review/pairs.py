@@ -16,6 +16,8 @@ from cfvision.utils.files import file_hash, stable_hash
 from cfvision.utils.tables import read_table
 
 LABELS = "labels.csv"
+ATTACHED_LABELS = f"{ORIGINALS}/{LABELS}"
+"""Where `attach` puts its labels if `labels.csv` is the user's. Its columns replace those of that file."""
 CELL_COLUMNS = ("split", "group", "target")
 Side = Literal["edited", "factual"]
 
@@ -44,7 +46,8 @@ class PairSet:
         self.folder = PairFolder.open(path)
         self.info = self.folder.info
         self.table = self.folder.usable.set_index("id")
-        self._listed = _read_labels(path / LABELS).reindex(self.table.index, fill_value="")
+        given, attached = (_read_labels(path / name, self.table.index) for name in (LABELS, ATTACHED_LABELS))
+        self._listed = attached.join(given.drop(columns=attached.columns, errors="ignore"))
         for name in self._listed.columns.intersection(CELL_COLUMNS):
             self.table[name] = self.table[name].where(self.table[name] != "", self._listed[name])
         if (path / ORIGINALS).is_dir():
@@ -146,10 +149,10 @@ class PairSet:
         return answers
 
 
-def _read_labels(path: Path) -> pd.DataFrame:
+def _read_labels(path: Path, ids: pd.Index) -> pd.DataFrame:
     if not path.exists():
-        return pd.DataFrame()
+        return pd.DataFrame(index=ids)
     listed = read_table(path, ("id",), CELL_COLUMNS).drop_duplicates()
     if len(repeated := listed["id"][listed["id"].duplicated()]):
         raise UserError(f"{path} gives different labels for the same id: {some(repeated)}.")
-    return listed.set_index("id")
+    return listed.set_index("id").reindex(ids, fill_value="")

@@ -20,6 +20,7 @@ class Snapshot:
         outcomes: `kept`, `rejected` or `pending` for every usable pair, by id.
         splits: The splits that were last served, or none for all.
         unreadable: The pairs whose present images the server could not decode, and why.
+        random_sample: Whether the pairs with votes are known to have been drawn at random.
     """
 
     pairs: PairSet
@@ -30,6 +31,7 @@ class Snapshot:
     outcomes: pd.Series
     splits: list[str]
     unreadable: dict[str, str]
+    random_sample: bool
 
     @property
     def kept(self) -> pd.Index:
@@ -53,8 +55,9 @@ def take_snapshot(pairs: PairSet) -> Snapshot:
         questionnaire, people, votes = store.questionnaire(), store.people(), store.votes()
         outcomes = store.frame("SELECT * FROM outcomes")
         splits, failed = json.loads(store.setting("splits") or "[]"), json.loads(store.setting("unreadable") or "{}")
+        random = store.setting("sample") == "random"
     current = pairs.is_current(votes)
     outcomes = outcomes.merge(votes.loc[current, ["id", *Images._fields]].drop_duplicates("id"))
     by_id = outcomes.set_index("id")["outcome"].reindex(pairs.table.index, fill_value="pending")
     unreadable = {pair_id: why for pair_id, (seen, why) in failed.items() if pairs.images(pair_id) == tuple(seen)}
-    return Snapshot(pairs, questionnaire, people, votes[current], votes[~current], by_id, splits, unreadable)
+    return Snapshot(pairs, questionnaire, people, votes[current], votes[~current], by_id, splits, unreadable, random)

@@ -17,7 +17,10 @@ VERDICT = "verdict"
 NEAR_CHANCE = 0.1
 """A κ below this is flagged, as is one below half of the median of the round's other reviewers."""
 ENOUGH_DISAGREEMENTS = 10
-"""Nobody is flagged until chance alone would have them disagree on this many pairs."""
+"""Nobody is flagged until chance alone would have them disagree on this many pairs that two others judged too.
+
+Nor is anybody unless two others do better than chance: of two people who disagree, either may be right.
+"""
 
 
 def summarise(snapshot: Snapshot) -> dict[str, Any]:
@@ -30,7 +33,9 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
     return {
         "format": SUMMARY_FORMAT,
         **_counts(snapshot.outcomes),
+        "random_sample": snapshot.random_sample,
         "title": questionnaire.title,
+        "columns": {name: snapshot.pairs.info.get(name) or name for name in ("group", "target")},
         "rule": {"reviewers": questionnaire.filtering.reviewers, "keep": questionnaire.filtering.keep},
         "votes": {
             "human": int((votes["kind"] == HUMAN).sum()),
@@ -100,14 +105,22 @@ def _reviewers(snapshot: Snapshot, answers: pd.DataFrame) -> list[dict[str, Any]
         rows.append(_about(person) | row | {"chance": chance, "kappa": kappa, "flag": None})
     judged = [row for row in rows if row["kind"] == HUMAN and row["kappa"] is not None]
     for row in judged:
-        if row["compared"] * (1 - row["chance"]) < ENOUGH_DISAGREEMENTS:
-            continue
         others = [other["kappa"] for other in judged if other is not row and other["round"] == row["round"]]
+        has_majority = sum(kappa >= NEAR_CHANCE for kappa in others) >= 2
+        if not has_majority or figures[row["name"]]["with_two"] * (1 - row["chance"]) < ENOUGH_DISAGREEMENTS:
+            continue
         if row["kappa"] < NEAR_CHANCE:
             row["flag"] = "near chance" if row["kappa"] > -NEAR_CHANCE else "below chance"
-        elif others and row["kappa"] < median(others) / 2:
+        elif row["kappa"] < median(others) / 2:
             row["flag"] = "far below the others"
     return rows
+
+
+def is_near_chance(row: dict[str, Any]) -> bool:
+    """Whether a reviewer, on enough pairs, agrees with the rest no better than by chance."""
+    if row["kappa"] is None:
+        return False
+    return bool(row["kappa"] < NEAR_CHANCE and row["compared"] * (1 - row["chance"]) >= ENOUGH_DISAGREEMENTS)
 
 
 def _about(person: Person) -> dict[str, Any]:

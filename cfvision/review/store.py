@@ -83,6 +83,7 @@ class Store:
         self.db.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {REVIEW_FORMAT}; COMMIT;")
         with self.transaction():
             self.remember("salt", secrets.token_hex(16))
+            self.remember("sample", "random")  # Until votes are imported: somebody else chose their pairs.
             self._save(questionnaire)
 
     @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cfvision.audit.intervals import Metric
+from cfvision.audit.names import label_name
 from cfvision.review.status import OUTCOMES
 from cfvision.review.store import MODEL
 
@@ -24,6 +25,9 @@ class Table(NamedTuple):
 def headline(summary: Summary) -> str:
     """The outcome so far, and any votes that do not count."""
     text = "{pairs:,} pairs: {kept:,} kept, {rejected:,} rejected, {pending:,} pending. ".format(**summary)
+    if summary["pending"]:
+        sample = "are a random sample of their split" if summary["random_sample"] else "may not be a random sample"
+        text += f"The pairs decided so far {sample}. "
     text += "A pair is kept with {keep} of {reviewers} votes.".format(**summary["rule"])
     text += " People have cast {human:,} votes on these images.".format(**summary["votes"])
     uncounted = {"model_labelled": "model-labelled votes", "outdated": "votes on replaced or missing images"}
@@ -55,10 +59,11 @@ def _progress(summary: Summary) -> Table:
 
 def _keep_rates(summary: Summary) -> Table:
     cells = summary["cells"] if len(summary["cells"]) > 1 else []
-    rows = [
-        [cell["group"] or "", cell["target"] or "", *(f"{cell[n]:,}" for n in OUTCOMES), _figure(cell["keep_rate"])]
-        for cell in (*cells, {**summary, "group": "All", "target": ""})
-    ]
+    rows = []
+    for cell in (*cells, {**summary, "group": "All", "target": ""}):
+        names = [cell[key] and label_name(summary["columns"][key], cell[key]) for key in ("group", "target")]
+        counts = [f"{cell[outcome]:,}" for outcome in OUTCOMES]
+        rows.append([*(name or "" for name in names), *counts, _figure(cell["keep_rate"])])
     header = ["Group", "Target", "Kept", "Rejected", "Pending", "Keep rate [95%]"]
     return Table("Keep rates, among decided pairs", header, rows, 2)
 

@@ -19,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from cfvision.data.pairs.folder import SCREENING, TABLE
+from cfvision.data.pairs.folder import TABLE
 from cfvision.errors import UserError
 from cfvision.review.order import Order
-from cfvision.review.pairs import LABELS, Images, PairSet
+from cfvision.review.pairs import ATTACHED_LABELS, LABELS, Images, PairSet
 from cfvision.review.questionnaire import ORIGINAL
 from cfvision.review.store import MAX_COMMENT, VERDICTS, Person, Store, Vote, pack
 from cfvision.utils.terminal import log
@@ -75,7 +75,7 @@ class TaskQueue:
         self._load()
 
     def _stamp(self) -> list[int]:
-        paths = [self.pairs.path / name for name in (TABLE, LABELS, SCREENING)]
+        paths = [self.pairs.path / name for name in (TABLE, LABELS, ATTACHED_LABELS)]
         return [path.stat().st_mtime_ns if path.exists() else 0 for path in paths]
 
     def _version(self) -> int:

@@ -9,6 +9,7 @@ from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
 from cfvision.errors import UserError
+from cfvision.review.pairs import PairSet
 from cfvision.utils.files import file_hash
 
 
@@ -40,7 +41,7 @@ def test_a_refused_export_writes_nothing(folder, load, command, tmp_path):
     load(folder, {"p0": "++"})
     assert "no kept pair" in refusal()
     load(folder, {"p0": "+++"})
-    assert "not an empty folder" in refusal(out=folder)
+    assert "--out" in refusal(out=folder)
     assert "data set's ids" in refusal("--layout", "celeba-cf")
     (folder / "factual-0.png").unlink()
     assert "Not counted: votes on replaced or missing images (3)" in refusal()
@@ -145,3 +146,13 @@ def test_the_datasheet_of_a_hand_made_folder_has_its_terms_and_losses(make_folde
     sheet = (out / "DATASHEET.md").read_text(encoding="utf-8")
     assert load_manifest(data_preset("celeba"), root).terms[:30] in sheet
     assert "by group: 0: 0 of 1 (0.0%); 1: 1 of 2 (50.0%)" in sheet
+
+
+def test_attach_leaves_a_users_labels_as_they_are(make_folder, command, status, tmp_path):
+    write_data(root := tmp_path / "data", "celeba", ids := [f"00000{n}.jpg" for n in range(6)])
+    path, given = make_folder(ids[3:]), "id;Freckles\r\n" + "".join(f"{sample};1\r\n" for sample in ids)
+    (path / "labels.csv").write_bytes(given.encode())
+    for _ in range(2):
+        command("review", "attach", path, "--data", "celeba", "--root", root)
+    assert (path / "labels.csv").read_bytes() == given.encode()
+    assert PairSet(path).labels.loc[ids[3:], ["Freckles", "Male"]].to_numpy().tolist() == [["1", m] for m in "101"]

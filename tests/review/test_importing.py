@@ -107,7 +107,7 @@ def test_exported_votes_stay_text_and_import_again(folder, load, stored, status,
     load(folder, HEADER + "p1,m,correct", "--model")
     assert (stored(folder)[0]["reviewer"], stored(folder)[0]["comment"]) == ("'=1+1", '\'@SUM(A1), "so"')
     command("review", "votes", folder, "--out", tmp_path / "all.csv")
-    assert "exists" in command.error("review", "votes", folder, "--out", tmp_path / "all.csv")
+    assert "--out" in command.error("review", "votes", folder, "--out", tmp_path / "all.csv")
     command("review", "import", copy, tmp_path / "all.csv")
     assert status(copy) | {"next_steps": []} == status(folder) | {"next_steps": []}  # Those name the folder.
 

@@ -138,11 +138,33 @@ def test_a_careless_reviewer_is_flagged_and_listed_first(make_folder, site, load
     else:
         assert flagged == [table["rows"][0][0]] == ["r3"] and table["flagged"] == [0]
         assert figures["next_steps"][0]["command"].endswith("r3 --discard-votes")
+    assert "finished-1" in steps(figures)
 
 
 def test_nobody_is_flagged_on_a_few_pairs(folder, load, status):
     load(folder, {f"p{number}": "++++-" if number % 2 else "----+" for number in range(8)})
     assert [row["flag"] for row in status(folder)["reviewers"]] == [None] * 5
+
+
+@pytest.mark.parametrize("careless", [1, 2])
+def test_nobody_is_flagged_without_a_majority_to_compare_with(make_folder, load, status, careless):
+    path = make_folder([f"p{number}" for number in range(64)])
+    load(path, {f"p{n}": ["+-"[n >> reviewer & 1] for reviewer in range(1 + careless)] for n in range(64)})
+    figures = status(path)
+    assert not any(row["flag"] for row in figures["reviewers"]) and "disagreement" in steps(figures)
+
+
+def test_the_counts_of_a_round_agree_and_its_end_is_shown(folder, site, status, command):
+    web = site(folder, "abcde")
+    for reviewer, count in (web.a, 8), (web.b, 8), (web.c, 5), (web.d, 2):
+        reviewer.finish(count)
+    figures = status(folder)
+    waiting, first = steps(figures)["waiting-1"], figures["rounds"][0]
+    assert first["needed"] - first["votes"] == 17 and "17 votes" in waiting["title"]
+    assert f"d ({web.d.state()['left']} to go)" in waiting["text"]
+    assert "Male=0" in command("review", "status", folder)
+    web.c.finish()
+    assert "finished-1" in steps(status(folder))
 
 
 def test_a_large_review_is_not_summed_up_anew_for_every_request(folder, site, monkeypatch):

@@ -63,15 +63,17 @@ def test_own_orders_whole_panels_and_blindness(make_folder, site):
 
 
 @pytest.mark.slow
-def test_test_pairs_and_then_screening_lead_the_order(make_folder, site):
-    ids = [f"p{number}" for number in range(32)]
-    path = make_folder(ids, split=["test"] * 16 + ["train"] * 16)
-    pd.DataFrame({"id": ids, "priority": [0.123456 + n / 100 for n in range(32)]}).to_csv(path / "screening.csv")
+def test_test_pairs_lead_and_a_part_of_them_is_a_random_sample(make_folder, site, status, load, command, monkeypatch):
+    monkeypatch.setattr("cfvision.review.order.BLOCK", 20)
+    ids = [f"p{number}" for number in range(60)]
+    path = make_folder(ids, split=["test"] * 40 + ["train"] * 20)
+    pd.DataFrame({"id": ids, "priority": range(60)}).to_csv(path / "screening.csv")
     web = site(path)
-    assert "3456" not in web.a.get("brief").text
     assert set(web.a.tasks()[0]) == {"key", "fingerprint", "paired", "labels", "draft"}
-    seen = web.a.finish()
-    assert [min(seen[start : start + 8]) for start in range(0, 32, 8)] == [8, 0, 24, 16]
+    seen = web.a.finish(20)
+    assert min(seen) < 20 <= max(seen) < 40 and status(path)["random_sample"]
+    load(path, {"p0": "+++"})
+    assert not status(path)["random_sample"] and "may not be a random sample" in command("review", "status", path)
 
 
 def test_round_two_gets_kept_pairs_after_the_examples(folder, site, load):
@@ -121,7 +123,7 @@ def test_a_vote_that_cannot_be_stored_is_not_acknowledged(folder, site):
 def test_a_refused_start_leaves_no_review(folder, command):
     for more in (["--split", "val"], ["--round1", "a", "--round2", "A"], ["--questionnaire", "nope"], ["--url", "x"]):
         command.error("review", "serve", folder, "--port", 0, *more)
-    assert "holds other files" in command.error("review", "demo", "--out", folder, "--port", 0)
+    assert "--out" in command.error("review", "demo", "--out", folder, "--port", 0)
     assert not list(folder.glob("*.sqlite"))
 
 

@@ -62,6 +62,9 @@ def test_agreement_and_discarding_a_reviewer(folder, load, status, command):
     assert status(folder)["kept"] == 2
     command("review", "revoke", folder, "r0", "--discard-votes")
     assert PairFolder.open(folder).kept() == {"p1"}
+    command("review", "restore", folder, "r0")
+    assert PairFolder.open(folder).kept() == {"p0", "p1"}
+    assert "r0" in command.error("review", "restore", folder, "r0")
 
 
 def test_the_two_reliability_figures_by_hand(folder, load, status):

@@ -15,6 +15,12 @@ PRESS_TWICE = """async ([key, gap]) => {
     await new Promise((resolve) => setTimeout(resolve, gap));
     press();
 }"""
+PRESS_SOON_AFTER = """async (keys) => {
+    for (const key of keys) {
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+        await new Promise((resolve) => setTimeout(resolve, 250));
+    }
+}"""
 COVERED = """(selector) => [...document.querySelectorAll(selector)].filter((node) => {
     const box = node.getBoundingClientRect();
     const holds = (y) => node.contains(document.elementFromPoint(box.left + box.width / 2, y));
@@ -190,3 +196,28 @@ def test_a_proxys_own_page_is_neither_shown_nor_taken_for_the_server(folder, liv
     tab.page.unroute("**/vote")
     tab.settle()
     assert cast(web, "verdict") == [["correct"]] and tab.page.is_hidden("#alarm")
+
+
+def test_typing_a_comment_never_votes(make_folder, live, tab):
+    web, page, held = live(make_folder(list("ab"))), tab.page, []
+    tab.begin(web.a.url)
+    page.route("**/vote", lambda route: held.append(route), times=1)
+    page.keyboard.type("cmblurred ")
+    expect(page.locator("#keys-off")).to_be_visible()
+    held[0].continue_()
+    tab.press(*"cux1", "Backspace")
+    assert cast(web, "verdict") == [["correct"]] and page.input_value("#comment") == ""
+    assert tab.press("Escape", "x") == "wait"
+    assert tab.press(*"mugly", "Backspace", "Enter") == "wait"
+    assert cast(web, "verdict") == [["correct"], ["incorrect"]]
+
+
+def test_a_doubled_digit_or_undo_counts_once(second_round, new_tab):
+    web, tab = second_round, new_tab(speed=1)
+    tab.begin(web.z.url).page.evaluate(PRESS_SOON_AFTER, ["2", "2"])
+    tab.settle()
+    assert tab.page.locator("#form [aria-pressed=true]").all_text_contents() == ["2 male"]
+    tab.begin(web.a.url).press("c", "c")
+    tab.page.evaluate(PRESS_SOON_AFTER, ["u", "Backspace"])
+    tab.settle()
+    assert web.a.state()["done"] == 1
