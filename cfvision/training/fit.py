@@ -25,11 +25,12 @@ from cfvision.training.module import FairModule
 from cfvision.training.processes import OneGpuEach, cluster_environment, require_spawnable
 from cfvision.training.step.problem import Diverged
 from cfvision.training.trained import load_weights
-from cfvision.utils.hardware import choosing_kernels
+from cfvision.utils.hardware import choosing_kernels, override
 from cfvision.utils.terminal import log
 from cfvision.utils.trainers import AtomicCheckpointIO, PassOnSignals, StepProgress, quiet_lightning
 
 MIXED_PRECISIONS: dict[str, Any] = {"bfloat16": "bf16-mixed", "float16": "16-mixed"}
+MODEL = "method.model."  # How the names of the model's tensors begin in a checkpoint.
 PROCESS_TIMEOUT = timedelta(hours=4)  # One node may still be filling its cache while the others wait for it.
 
 
@@ -46,7 +47,7 @@ class RunCheckpoint(Checkpoint):
         self.path, self.patience = path, patience
         self.history: list[dict[str, float]] = []
         self.best: dict[str, Tensor] = {}
-        self.stopped = False
+        self.stopped = self.ending_epoch = False
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Carry on from a checkpoint."""
@@ -60,14 +61,19 @@ class RunCheckpoint(Checkpoint):
         assert isinstance(module, FairModule)
         timing = {"epoch": len(self.history) + 1.0, "seconds": time.monotonic() - self.began}
         self.history.append(timing | module.epoch_metrics)
-        if self.patience and self._epochs_since_best() == 0:
-            state = _changing(module, module.model.state_dict(), "backbone.")
-            self.best = {name: tensor.to("cpu", copy=True) for name, tensor in state.items()}
         self.stopped = trainer.should_stop = trainer.should_stop or self._stalled()
-        trainer.save_checkpoint(self.path)  # Every process joins in, and only the first writes.
+        with override(self, "ending_epoch", True):  # Other callbacks may save checkpoints at other times.
+            trainer.save_checkpoint(self.path)  # Every process joins in, and only the first writes.
 
     def on_save_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        state = _changing(module, checkpoint["state_dict"], "method.model.backbone.")
+        """The checkpoint holds the weights that were validated, which an averaging callback has put there by now."""
+        assert isinstance(module, FairModule)
+        state = checkpoint["state_dict"]
+        if module.model.backbone.frozen:  # It is built anew, and not stored after each epoch.
+            state = {name: tensor for name, tensor in state.items() if not name.startswith(f"{MODEL}backbone.")}
+        if self.patience and self.ending_epoch and self._epochs_since_best() == 0:
+            names = [name for name in state if name.startswith(MODEL)]
+            self.best = {name.removeprefix(MODEL): state[name].to("cpu", copy=True) for name in names}
         checkpoint.update(history=self.history, best=self.best, stopped=self.stopped, state_dict=state)
 
     def _epochs_since_best(self) -> int:
@@ -77,8 +83,20 @@ class RunCheckpoint(Checkpoint):
         return bool(self.patience and self._epochs_since_best() >= self.patience)
 
 
+def run_loggers(config: RunConfig, folder: RunFolder) -> list[Logger]:
+    """TensorBoard's logger, and those of the settings."""
+    tensorboard = TensorBoardLogger(folder.path, name="logs", version="", default_hp_metric=False)
+    return [tensorboard, *(construct(part, Logger, "loggers") for part in config.loggers)]
+
+
 def fit(
-    module: FairModule, data: FairDataModule, folder: RunFolder, start: Path, device: torch.device, precision: str
+    module: FairModule,
+    data: FairDataModule,
+    folder: RunFolder,
+    start: Path,
+    device: torch.device,
+    precision: str,
+    loggers: list[Logger],
 ) -> list[dict[str, float]]:
     """Train from the checkpoint `start`, if any. Leave the final weights in the module, and give the history."""
     config, keeper = module.config, RunCheckpoint(folder.checkpoint, module.config.early_stop)
@@ -95,7 +113,7 @@ def fit(
         try:
             benchmark = device.type == "cuda" and _has_one_shape(module, data)
             with quiet_lightning(), choosing_kernels(config.machine.deterministic, benchmark):
-                trainer = _trainer(config, folder, keeper, device, precision)
+                trainer = _trainer(config, folder, keeper, device, precision, loggers)
                 if config.machine.size > 1 and not cluster_environment(config.machine).creates_processes_externally:
                     require_spawnable([*module.modules(), *trainer.callbacks])  # type: ignore[attr-defined]
                 trainer.fit(module, data, ckpt_path=start if keeper.history else None, weights_only=True)
@@ -137,7 +155,9 @@ def _blame_setting(error: RuntimeError, config: RunConfig) -> None:
         raise UserError(f"The backbone could not be compiled ({reason}). Pass --machine.compile false.") from error
 
 
-def _trainer(config: RunConfig, folder: RunFolder, keeper: Callback, device: torch.device, precision: str) -> Trainer:
+def _trainer(
+    config: RunConfig, folder: RunFolder, keeper: Callback, device: torch.device, precision: str, loggers: list[Logger]
+) -> Trainer:
     machine, environment = config.machine, cluster_environment(config.machine)
     start_method: Any = "popen" if environment.creates_processes_externally else "spawn"
     strategy = DDPStrategy(start_method=start_method, timeout=PROCESS_TIMEOUT)
@@ -145,7 +165,6 @@ def _trainer(config: RunConfig, folder: RunFolder, keeper: Callback, device: tor
     # Asked for float16 by name, Lightning would give a CPU bfloat16.
     mixed = [] if precision == "float32" else [MixedPrecision(MIXED_PRECISIONS[precision], device.type)]
     own = [PassOnSignals(), StepProgress(f"{config.method} on {config.data['name']}", "val/loss"), keeper]
-    tensorboard = TensorBoardLogger(folder.path, name="logs", version="", default_hp_metric=False)
     return Trainer(
         accelerator=device.type,
         devices=devices,
@@ -154,16 +173,9 @@ def _trainer(config: RunConfig, folder: RunFolder, keeper: Callback, device: tor
         plugins=[environment, AtomicCheckpointIO(), *mixed],
         max_epochs=config.epochs,
         num_sanity_val_steps=0,
-        logger=[tensorboard, *(construct(part, Logger, "loggers") for part in config.loggers)],
+        logger=loggers,
         callbacks=[*(construct(part, Callback, "callbacks") for part in config.callbacks), *own],
         default_root_dir=folder.path,
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-
-
-def _changing(module: Any, state: dict[str, Tensor], backbone: str) -> dict[str, Tensor]:
-    """A frozen backbone is built anew, and not stored after each epoch."""
-    if not module.model.backbone.frozen:
-        return state
-    return {name: tensor for name, tensor in state.items() if not name.startswith(backbone)}

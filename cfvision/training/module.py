@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -17,33 +18,36 @@ from cfvision.config.migrations import upgrade_checkpoint
 from cfvision.config.settings import merge
 from cfvision.data.batch import Batch
 from cfvision.data.loaders import ViewInputs
+from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Task
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
 from cfvision.training.datamodule import FairDataModule
-from cfvision.training.evaluation.inference import View, join_views, predict_views
-from cfvision.training.evaluation.metrics import split_metrics, validation_loss
+from cfvision.training.evaluation.inference import View, evaluating, join_views, predict_views, with_twins
 from cfvision.training.evaluation.predictions import predictions_frame
-from cfvision.training.folder import FORMAT
+from cfvision.training.folder import FORMAT, audit_frame
 from cfvision.training.method import Method, describe_task, require_features
 from cfvision.training.step.distributed import Processes
 from cfvision.training.step.optimizers import build_optimizer, build_schedule
 from cfvision.training.step.problem import TrainingProblem
 from cfvision.training.step.teacher import Teacher
-from cfvision.training.teachers import given_teacher, start_from
+from cfvision.training.teachers import load_teacher, start_from
 from cfvision.training.trained import TrainedModel
 from cfvision.training.trainer_support import TRAINER_SETTINGS, planned_steps, require_supported, synchronise_norms
 from cfvision.utils.files import check_format
 from cfvision.utils.hardware import override
 from cfvision.utils.terminal import log
 
+LOGGED = ("accuracy", "balanced_accuracy", "worst_group_accuracy", "deo", "dp", "cd", "cd_balanced", "rfp", "mse")
+
 
 class FairModule(LightningModule):
     """A classifier with a fairness method, for any `Trainer` and a `FairDataModule`.
 
-    The model is built once the Trainer has shown it the data. Validation logs `val/loss`, `val/accuracy`, `val/deo`,
-    `val/cd` and others. Testing first fits the method's rules on validation data, and logs the same under `test/`.
+    The model is built once the Trainer has shown it the data, before any callback is set up. Validation logs
+    `val/loss`, `val/accuracy`, `val/deo`, `val/cd` and others. Testing first fits the method's rules on validation
+    data, and logs the same under `test/`.
 
     Args:
         method: A method's name, or several joined by `+`.
@@ -88,7 +92,9 @@ class FairModule(LightningModule):
             json.loads(json.dumps({"method": method, "seed": seed} | named | settings, default=str))
         )
         self.epoch_metrics: dict[str, float] = {}
-        self._fixed = False
+        self._fixed = self._adapted = False
+        self.register_state_dict_post_hook(_describe_weights)
+        self.register_load_state_dict_pre_hook(_build_for_weights)
 
     @classmethod
     def from_config(cls, config: RunConfig, task: Task) -> "FairModule":
@@ -120,7 +126,7 @@ class FairModule(LightningModule):
         self._teach(teacher)
 
     def _teach(self, teacher: Classifier | None) -> None:
-        if teacher and self.method.needs_teacher:
+        if teacher is not None and self.method.needs_teacher:
             require_features(teacher, self.method.keep, "teacher")
             self.problem.teacher = Teacher(teacher, self.method.keep)
 
@@ -128,50 +134,67 @@ class FairModule(LightningModule):
         self.config, self.method = config, Method(config, task, fetch_weights, self.networks.get("backbone"))
         self.problem = TrainingProblem(self, self.method)
 
+    def _description(self) -> dict[str, Any]:
+        """As plain data, all that builds the model again."""
+        return {"config": self.config.plain(), "task": asdict(self.model.task)}
+
+    def _build_described(self, description: dict[str, Any]) -> None:
+        self._build(RunConfig.stored(description["config"]), Task.stored(description["task"]), fetch_weights=False)
+
+    def adapt(self, data: FairDataModule, stage: str) -> None:
+        """Build the parts for this data and this Trainer's length. Weights that exist already are kept.
+
+        The data module calls this as it is set up. The module's own `setup` comes after that of the callbacks, some
+        of which copy the model or change its layers.
+        """
+        self._adapted, fitting, built = True, stage == "fit", hasattr(self, "method")
+        backbone = {"backbone.class_path": "cfvision.models.Network"} if "backbone" in self.networks else {}
+        self.hparams["seed"] = self.trainer.strategy.broadcast(self.hparams["seed"])
+        config = data.configure(dict(self.hparams), backbone)
+        task = describe_task(config, data.manifest)
+        if built and (task.schema, task.input_size) != (self.model.task.schema, self.model.task.input_size):
+            raise UserError("This data has other classes, groups or sizes than the module was built for.")
+        if not self._fixed and (fitting or not built):
+            steps, per_epoch = planned_steps(self.trainer, task.samples // task.batch_size)
+            if fitting and math.isfinite(steps):
+                config = data.configure(dict(self.hparams), backbone, {"epochs": max(1, math.ceil(steps / per_epoch))})
+            self._rebuild(config, task, data.manifest)
+        self.method.check(self.config, data.manifest, training=fitting)
+        if fitting:
+            require_supported(self.trainer, self.config, self.method.solver)
+            if self.config.optimizer.schedule == "plateau" and not len(data.manifest.rows("val")):
+                raise UserError("The plateau schedule follows the validation loss, and there is no validation data.")
+            synchronise_norms(self.trainer, self.model)
+            self.automatic_optimization = self.method.solver.returns_loss
+
+    def _rebuild(self, config: RunConfig, task: Task, manifest: Manifest) -> None:
+        teacher = load_teacher(config, task, manifest, self.networks.get("teacher"))
+        before = getattr(self, "method", None)
+        self._build(config, replace(task, teacher_widths=teacher.task.widths if teacher else {}), before is None)
+        if before is None:
+            if teacher:
+                self.use_teacher(teacher)
+            return
+        same_data = (before.model.task.counts, before.model.task.ungrouped) == (task.counts, task.ungrouped)
+        if same_data and before.state_dict().keys() == self.method.state_dict().keys():
+            self.method.load_state_dict(before.state_dict())
+        else:  # The other parts hold figures of the earlier data, such as its groups' weights.
+            self.model.load_state_dict(before.model.state_dict())
+        self._teach(teacher)
+
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if not isinstance(data, FairDataModule):
             if stage == "predict" and hasattr(self, "method"):
                 return
             raise UserError("Pass the Trainer a FairDataModule, which also takes your own Datasets.")
-        self._adapt(data, fitting=stage == "fit")
-        self.method.check(self.config, data.manifest, training=stage == "fit")
+        if not self._adapted:  # A subclass of the data module has a `setup` of its own.
+            self.adapt(data, stage)
+        self._adapted = False
         self.problem.processes = Processes(self.trainer.global_rank, self.trainer.world_size)
-        if stage == "fit":
-            require_supported(self.trainer, self.config, self.method.solver)
-            if self.config.optimizer.schedule == "plateau" and not len(data.manifest.rows("val")):
-                raise UserError("The plateau schedule follows the validation loss, and there is no validation data.")
-            synchronise_norms(self.trainer, self.model)
-            self.automatic_optimization = self.method.solver.returns_loss
         cached = self.method.can_cache_features(data.config) and not data.manifest.inputs.varies
         frozen = self.model.to(self.trainer.strategy.root_device) if cached and stage == "fit" else None
         self.problem.data = data.serve(self.method.pairs, self.config.seed, frozen)
-
-    def _adapt(self, data: FairDataModule, fitting: bool) -> None:
-        """Build the parts for this data and this Trainer's length. Weights that exist already are kept."""
-        own = {"backbone.class_path": "cfvision.models.Network"} if "backbone" in self.networks else {}
-        self.hparams["seed"] = self.trainer.strategy.broadcast(self.hparams["seed"])
-        config = data.configure(dict(self.hparams), own)
-        task, built = describe_task(config, data.manifest), hasattr(self, "method")
-        if built and (task.schema, task.input_size) != (self.model.task.schema, self.model.task.input_size):
-            raise UserError("This data has other classes, groups or sizes than the module was built for.")
-        if self._fixed or (built and not fitting):
-            return
-        steps, per_epoch = planned_steps(self.trainer, task.samples // task.batch_size)
-        if fitting and math.isfinite(steps):
-            config = data.configure(dict(self.hparams), own, {"epochs": max(1, math.ceil(steps / per_epoch))})
-        teacher = given_teacher(self.networks.get("teacher"), config, task, data.manifest)
-        before = self.method if built else None
-        self._build(config, replace(task, teacher_widths=teacher.task.widths if teacher else {}), not built)
-        if before is None:
-            if teacher:
-                self.use_teacher(teacher)
-            return
-        if (before.model.task.counts, before.model.task.ungrouped) == (task.counts, task.ungrouped):
-            self.method.load_state_dict(before.state_dict())
-        else:  # The other parts hold figures of the earlier data, such as its groups' weights.
-            self.model.load_state_dict(before.model.state_dict())
-        self._teach(teacher)
 
     def configure_optimizers(self) -> Any:
         settings = self.config.optimizer
@@ -250,18 +273,29 @@ class FairModule(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self.problem.require_finite()
         self._views: list[View] = []
+        self._teacher_views: list[View] = []
 
     def validation_step(self, batch: list[ViewInputs], batch_idx: int) -> None:
-        self._views += predict_views(self.model, batch, self.method.loss.keep, self.problem.processes)
+        keep, processes = self.method.loss.keep, self.problem.processes
+        self._views += predict_views(self.model, batch, keep, processes)
+        if self.method.loss.needs_teacher and self.problem.teacher:
+            teacher = self.problem.teacher.model.to(self.device)
+            self._teacher_views += predict_views(teacher, batch, keep, processes, student=self.model)
 
     def on_validation_epoch_end(self) -> None:
         manifest = self.problem.data.maker.manifest
         batch, views = join_views(manifest, "val", self._views)
-        self._views = []
+        taught = join_views(manifest, "val", self._teacher_views)[1] if self._teacher_views else None
+        self._views, self._teacher_views = [], []
         if not views[0].outputs.logits.isfinite().all():
             raise self.problem.diverged("outputs")
-        figures = split_metrics(predictions_frame(manifest, batch, views), manifest.schema)
-        self._log_epoch("val", figures | validation_loss(self.method, batch, views, self.device))
+        figures = self._figures(predictions_frame(manifest, batch, views))
+        if taught or not self.method.loss.needs_teacher:  # A module that was opened from a checkpoint has no teacher.
+            outputs = with_twins(views, self.device)
+            outputs.teacher = with_twins(taught, self.device) if taught else None
+            with evaluating(self.method.loss, self.device):
+                figures["loss"] = float(self.method.loss(outputs, batch.to(self.device)))
+        self._log_epoch("val", figures | self.method.achieved(with_twins(views), batch))
 
     def on_test_epoch_start(self) -> None:
         self._trained, self._views = self._fit_rules(), []
@@ -274,7 +308,7 @@ class FairModule(LightningModule):
         batch, views = join_views(manifest, "test", self._views)
         self._views = []
         frame = predictions_frame(manifest, batch, self._trained.apply_rules(batch, views), self.method.rules)
-        self._log_epoch("test", split_metrics(frame, manifest.schema))
+        self._log_epoch("test", self._figures(frame))
 
     def predict_step(self, batch: Any, batch_idx: int) -> pd.DataFrame | Tensor:
         """With a `FairDataModule`, the test split's predictions. With a loader of your own images, their logits."""
@@ -284,8 +318,7 @@ class FairModule(LightningModule):
             with torch.autocast(self.device.type, enabled=False):
                 return self(batch if isinstance(batch, Tensor) else batch[0])
         maker = self.problem.data.maker
-        found = self._fit_rules().evaluate(maker.manifest, maker.readers, batch, maker.manifest.twins)
-        return predictions_frame(maker.manifest, *found, self.method.rules)
+        return self._fit_rules().measure(maker.manifest, batch, maker.readers)
 
     def _fit_rules(self) -> TrainedModel:
         trained, maker = TrainedModel(self.config, self.model, self.method.rules), self.problem.data.maker
@@ -293,6 +326,10 @@ class FairModule(LightningModule):
             with torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
                 trained.evaluate(maker.manifest, maker.readers, "val", ["cf"], fit_rules=True)
         return trained
+
+    def _figures(self, predictions: pd.DataFrame) -> dict[str, float]:
+        schema = self.problem.data.maker.manifest.schema
+        return logged_figures(audit_frame(predictions, schema, [], intervals=False))
 
     def _log_epoch(self, split: str, figures: dict[str, float]) -> None:
         """Every device has the same figures, so Lightning's mean over them changes nothing."""
@@ -302,7 +339,7 @@ class FairModule(LightningModule):
             self.log(name, value, prog_bar=name in ("val/loss", "val/deo", "val/cd"), sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(format=FORMAT, config=self.config.plain(), task=asdict(self.model.task))
+        checkpoint.update(format=FORMAT, **self._description())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         check_format(checkpoint.get("format"), FORMAT, Path("The checkpoint"))
@@ -310,9 +347,28 @@ class FairModule(LightningModule):
         if not hasattr(self, "method"):
             if "config" not in checkpoint:
                 raise UserError("This checkpoint holds no settings. Open its run with cfvision.load_run.")
-            self._build(RunConfig.stored(checkpoint["config"]), Task.stored(checkpoint["task"]), fetch_weights=False)
+            self._build_described(checkpoint)
         elif self.model.backbone.frozen:  # A run's checkpoints leave it out.
             frozen = self.model.backbone.state_dict(prefix="method.model.backbone.")
             checkpoint["state_dict"] = frozen | checkpoint["state_dict"]
         if "config" in checkpoint and hasattr(self.problem, "data"):
             self.hparams["seed"] = self.config.seed = self.problem.data.sampler.seed = checkpoint["config"]["seed"]
+
+
+def logged_figures(audit: Mapping[str, Any]) -> dict[str, float]:
+    """The main figures of an audit. An undefined one is left out."""
+    return {name: audit[name]["value"] for name in LOGGED if name in audit and audit[name]["value"] is not None}
+
+
+def _describe_weights(module: FairModule, state: dict[str, Tensor], prefix: str, metadata: dict[str, Any]) -> None:
+    """Let a state dict say how its model is built. It is all that Lightning brings back from a process it started."""
+    if hasattr(module, "method"):
+        metadata["fair_module"] = module._description()
+
+
+def _build_for_weights(module: FairModule, state: dict[str, Tensor], prefix: str, metadata: Any, *_: Any) -> None:
+    """Build a module that has not seen the data, so that the weights which it is given have a place."""
+    if not hasattr(module, "method") and state:
+        if "fair_module" not in metadata:
+            raise UserError("The module has no model for these weights yet. Use FairModule.load_from_checkpoint.")
+        module._build_described(metadata["fair_module"])

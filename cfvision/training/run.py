@@ -20,15 +20,15 @@ from cfvision.training.datamodule import FairDataModule
 from cfvision.training.evaluation.inference import with_twins
 from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.reviews import pair_notes, review_states
-from cfvision.training.fit import fit
+from cfvision.training.fit import fit, run_loggers
 from cfvision.training.folder import FORMAT, RunFolder
 from cfvision.training.inputs import run_fingerprint, run_manifest
 from cfvision.training.machine import pick_device, pick_precision, require_shareable
 from cfvision.training.method import Method, describe_task
-from cfvision.training.module import FairModule
+from cfvision.training.module import FairModule, logged_figures
 from cfvision.training.processes import is_first_process, wait_for
 from cfvision.training.resolve import resolve, teacher_config
-from cfvision.training.teachers import load_outside_teacher, outside_notes, teacher_widths
+from cfvision.training.teachers import load_teacher, outside_notes, planned_teacher, teacher_data
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.files import atomic, exclusively, write_json
 from cfvision.utils.tables import write_table
@@ -84,8 +84,8 @@ def train(
     images = module.model.task.images
     precision = folder.info()["precision"] if folder.started else pick_precision(config, device, images)
     if not leads:
-        _add_teacher(module, manifest, teacher)
-        fit(module, data, folder, start, device, precision)
+        _train_teacher(module, manifest, teacher)
+        fit(module, data, folder, start, device, precision, run_loggers(config, folder))
         return folder
     with exclusively(folder.path):
         _require_same(folder, config, fingerprint)
@@ -96,12 +96,18 @@ def train(
             log.info(f"Only the rules differ from {shared.path.name}, so its trained model is used.")
             with atomic(folder.checkpoint) as partial:
                 shutil.copyfile(start, partial)
-        _add_teacher(module, manifest, teacher)
-        history = fit(module, data, folder, folder.checkpoint, device, precision)
+        _train_teacher(module, manifest, teacher)
+        loggers = run_loggers(config, folder)
+        history = fit(module, data, folder, folder.checkpoint, device, precision, loggers)
         write_table(folder.path / "history.csv", pd.DataFrame(history).astype({"epoch": int}))
         model = module.model.to(device)
         frozen = model if module.method.can_cache_features(config) else None
-        _finish(folder, config, module.method, manifest, data.serve(False, config.seed, frozen).maker.readers)
+        readers = data.serve(False, config.seed, frozen).maker.readers
+        tested = _finish(folder, config, module.method, manifest, readers)
+        steps = len(history) * len(data.batches.sampler)
+        for logger in loggers:
+            logger.log_metrics({f"test/{name}": value for name, value in tested.items()}, steps)
+            logger.finalize("success")
     return folder
 
 
@@ -112,12 +118,12 @@ def _checked_module(config: RunConfig, data: FairDataModule) -> FairModule:
         if (count := len(manifest.rows(split))) < (2 if split == "train" else 1):
             raise UserError(f"The {split} split of {manifest.name} has {count} samples, too few for a run.")
     task = describe_task(config, manifest)
-    outside = load_outside_teacher(config, task) if config.teacher and config.teacher.model else None
-    widths = outside.task.widths if outside else teacher_widths(config, manifest)
-    module = FairModule.from_config(config, replace(task, teacher_widths=widths))
+    planned = config.teacher is not None and not config.teacher.given
+    teacher = planned_teacher(config, manifest) if planned else load_teacher(config, task, manifest)
+    module = FairModule.from_config(config, replace(task, teacher_widths=teacher.task.widths if teacher else {}))
     module.method.check(config, manifest)
-    if outside:
-        module.use_teacher(outside)
+    if teacher and not planned:
+        module.use_teacher(teacher)
     data.serve(module.method.pairs, config.seed)
     return module
 
@@ -175,21 +181,22 @@ def _begin(folder: RunFolder, module: FairModule, manifest: Manifest, info: dict
     write_table(folder.path / "samples.csv", sample_record(manifest))
 
 
-def _add_teacher(module: FairModule, manifest: Manifest, out: Path) -> None:
-    """Give the module a teacher that is a run, which is first trained in `out` unless it is named."""
+def _train_teacher(module: FairModule, manifest: Manifest, out: Path) -> None:
+    """If the module needs a teacher and was given none, train one in `out`."""
     config = module.config
-    if config.teacher is None or config.teacher.model:
+    if config.teacher is None or config.teacher.given:
         return
-    if config.teacher.run is None and not RunFolder(out).finished:
-        own = teacher_config(config)
-        log.info(f"Training the teacher ({own.method}) in {out}.")
-        same_data = (own.data, own.pairs, own.seed) == (config.data, config.pairs, config.seed)
-        wait_for(train(own, out, manifest if same_data else None))
-    module.use_teacher(TrainedModel.load(config.teacher.run or out, "cpu").model)
+    if not RunFolder(out).finished:
+        settings = teacher_config(config)
+        log.info(f"Training the teacher ({settings.method}) in {out}.")
+        wait_for(train(settings, out, teacher_data(config, manifest)))
+    module.use_teacher(TrainedModel.load(out, "cpu").model)
 
 
-def _finish(folder: RunFolder, config: RunConfig, method: Method, manifest: Manifest, readers: Readers) -> None:
-    """Fit the rules on validation data, and only then look at the test split."""
+def _finish(
+    folder: RunFolder, config: RunConfig, method: Method, manifest: Manifest, readers: Readers
+) -> dict[str, float]:
+    """Fit the rules on validation data, and only then look at the test split. Give its main figures."""
     trained = TrainedModel(config, method.model, method.rules)
     achieved: dict[str, dict[str, Any]] = {}
     for split in ("val", "train", "test") if method.constraints else ("val", "test"):
@@ -206,3 +213,4 @@ def _finish(folder: RunFolder, config: RunConfig, method: Method, manifest: Mani
     audits = {split: folder.audit(split) for split in ("val", "test")}
     write_json(folder.path / "metrics.json", {"format": FORMAT, **audits, "achieved": achieved})
     (folder.path / "done").touch()
+    return logged_figures(audits["test"])

@@ -1,7 +1,6 @@
 """Where a teacher comes from, and whether it suits its student."""
 
 from copy import deepcopy
-from pathlib import Path
 
 import pandas as pd
 from torch import nn
@@ -24,41 +23,63 @@ from cfvision.training.resolve import IMPORTED, teacher_config
 from cfvision.training.stored_data import learned_samples
 from cfvision.training.trained import TrainedModel
 
+DECIDE_THE_DATA = ("data", "root", "pairs", "screened", "seed")
 
-def given_teacher(network: nn.Module | None, config: RunConfig, task: Task, manifest: Manifest) -> Classifier | None:
-    """The teacher that a user gave a `FairModule`. A network is copied, so that the user's own stays as it is."""
+
+def load_teacher(
+    config: RunConfig, task: Task, manifest: Manifest, network: nn.Module | None = None
+) -> Classifier | None:
+    """The teacher that a user has given, on the CPU, after checking that it suits its student and their data.
+
+    Args:
+        config: The student's settings, which may name a run or a model from outside.
+        task: The student's task.
+        manifest: The student's data.
+        network: What a `FairModule` was given. It is copied, so that the user's own stays as it is.
+    """
     if config.teacher is None:
         if network is not None:
             raise UserError(f"The method {config.method} uses no teacher. Add ckd or kd, or leave the teacher out.")
         return None
-    if config.teacher.run:
-        return load_teacher(config.teacher.run, manifest)
     if config.teacher.model:
-        return load_outside_teacher(config, task)
+        return _outside(config, task)
+    if config.teacher.run:
+        trained = TrainedModel.load(config.teacher.run, "cpu")
+        _require_suitable(trained.model, manifest)
+        _require_unseen(learned_samples(RunFolder(config.teacher.run), trained.config, manifest), manifest)
+        return trained.model
     if network is None:
         raise UserError(
             f"The method {config.method} needs a teacher. Fit FairModule('erm') first and pass it as teacher=, "
             "or pass a run's folder or your own classifier."
         )
-    if isinstance(trained := getattr(network, "model", None), Classifier):
-        _require_suitable(trained, manifest)
-        return deepcopy(trained).cpu()
+    if isinstance(fitted := getattr(network, "model", None), Classifier):
+        _require_suitable(fitted, manifest)
+        return deepcopy(fitted).cpu()
     teacher = Classifier(Network().holding(deepcopy(network).cpu()), Linear(), task, fetch_weights=False)
     if teacher.task.width != task.schema.outputs:
         raise UserError(f"The teacher gives {teacher.task.width} outputs, for {task.schema.outputs} classes.")
     return teacher
 
 
-def load_teacher(run: Path, manifest: Manifest) -> Classifier:
-    """A finished run's model, on the CPU, after checking that it suits this data."""
-    trained = TrainedModel.load(run, "cpu")
-    _require_suitable(trained.model, manifest)
-    _require_unseen(learned_samples(RunFolder(run), trained.config, manifest), manifest)
-    return trained.model
+def planned_teacher(config: RunConfig, manifest: Manifest) -> Classifier:
+    """A teacher that is yet to be trained, with random weights, after the same checks."""
+    settings, data = teacher_config(config), teacher_data(config, manifest)
+    teacher = build_classifier(settings, describe_task(settings, data), fetch_weights=False)
+    _require_suitable(teacher, manifest)
+    if data is not manifest:
+        _require_unseen(sample_record(data), manifest)
+    return teacher
 
 
-def load_outside_teacher(config: RunConfig, task: Task) -> Classifier:
-    """The model that `teacher.model` names, on the CPU, after checking that it can serve this run."""
+def teacher_data(config: RunConfig, manifest: Manifest) -> Manifest:
+    """What a student's teacher is trained on: the student's `manifest`, unless `teacher.settings` say otherwise."""
+    settings = teacher_config(config)
+    same = all(getattr(settings, name) == getattr(config, name) for name in DECIDE_THE_DATA)
+    return manifest if same else run_manifest(settings)
+
+
+def _outside(config: RunConfig, task: Task) -> Classifier:
     own = config.teacher
     assert own and own.model
     if teacher_content(own.model, own) != own.content:
@@ -91,21 +112,6 @@ def outside_notes(config: RunConfig) -> list[str]:
 def inherited_notes(run: RunFolder) -> list[str]:
     """The `outside_notes` of a finished run, which hold wherever its model is used."""
     return [note for note in run.info()["notes"] if note.startswith(UNKNOWN_TRAINING.partition("{")[0])]
-
-
-def teacher_widths(config: RunConfig, manifest: Manifest) -> dict[str, int]:
-    """The widths of a teacher that is a run, perhaps yet to be trained, after checking that it suits its student."""
-    if config.teacher is None:
-        return {}
-    if config.teacher.run:
-        return load_teacher(config.teacher.run, manifest).task.widths
-    own = teacher_config(config)
-    data = manifest if (own.data, own.pairs) == (config.data, config.pairs) else run_manifest(own)
-    teacher = build_classifier(own, describe_task(own, data), fetch_weights=False)
-    _require_suitable(teacher, manifest)
-    if data is not manifest:
-        _require_unseen(sample_record(data), manifest)
-    return teacher.task.widths
 
 
 def start_from(teacher: Classifier, student: Classifier) -> None:

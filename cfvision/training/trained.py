@@ -25,10 +25,11 @@ from cfvision.models.classifier import Classifier
 from cfvision.models.task import Task
 from cfvision.training.config import MachineConfig, RunConfig
 from cfvision.training.evaluation.inference import View, infer, infer_split, with_twins
-from cfvision.training.evaluation.predictions import output_columns
+from cfvision.training.evaluation.predictions import output_columns, predictions_frame
 from cfvision.training.folder import FORMAT, RunFolder
+from cfvision.training.inputs import open_readers
 from cfvision.training.machine import pick_device
-from cfvision.training.method import build_classifier, build_parts
+from cfvision.training.method import build_classifier, build_parts, require_shown_groups
 from cfvision.utils.files import atomic, check_format
 from cfvision.utils.terminal import log
 
@@ -171,6 +172,21 @@ class TrainedModel:
         if self.needs_groups and (unknown := names.count("")):
             log.warning(f"{unknown:,} of {count:,} inputs have no group, so no group's correction applies to them.")
         return torch.tensor([codes[name] for name in names])
+
+    def measure(self, manifest: Manifest, split: str, readers: Readers | None = None) -> pd.DataFrame:
+        """The predictions file of a split: its samples and all their twins, after the rules.
+
+        Args:
+            manifest: Data with the model's classes and, if it reads them, its groups.
+            split: The split's name.
+            readers: The manifest's inputs, if they are open already.
+        """
+        if readers is None:
+            manifest = manifest.take(manifest.rows(split))
+            readers = open_readers(manifest, self.side)
+        if self.needs_groups:
+            require_shown_groups(manifest)
+        return predictions_frame(manifest, *self.evaluate(manifest, readers, split, manifest.twins), self.rules)
 
     def evaluate(
         self, manifest: Manifest, readers: Readers, split: str, roles: Collection[str], fit_rules: bool = False

@@ -2,7 +2,8 @@
 
 import math
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import Trainer, callbacks
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy
 from torch import nn
 
 from cfvision.errors import UserError
@@ -20,6 +21,18 @@ TRAINER_SETTINGS = {
     "loggers": "logger",
 }
 """Settings of `cfvision train` that a Trainer has arguments for."""
+REFUSED_CALLBACKS = {
+    callbacks.LearningRateFinder: "Compare values of optimizer.lr on validation data instead",
+    callbacks.BatchSizeFinder: "Give FairDataModule a batch_size instead",
+    callbacks.BackboneFinetuning: "Use backbone.frozen or optimizer.backbone_scale instead",
+}
+STEPPING_CALLBACKS = (
+    callbacks.StochasticWeightAveraging,
+    callbacks.GradientAccumulationScheduler,
+    callbacks.BaseFinetuning,
+    callbacks.SpikeDetection,
+)
+"""Callbacks that need Lightning to take the optimiser's steps."""
 
 
 def planned_steps(trainer: Trainer, batches: int) -> tuple[float, int]:
@@ -37,6 +50,11 @@ def planned_steps(trainer: Trainer, batches: int) -> tuple[float, int]:
 def require_supported(trainer: Trainer, config: RunConfig, solver: Solver) -> None:
     """Refuse, by name, what would train wrongly."""
     require_shareable(config, trainer.world_size)
+    strategy = trainer.strategy
+    if not isinstance(strategy, SingleDeviceStrategy | DDPStrategy) or isinstance(strategy, DeepSpeedStrategy):
+        raise UserError(f"{type(strategy).__name__} is not supported, since each device needs all weights. Use ddp.")
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        _require_supported_callback(callback, config, solver)
     if trainer.precision not in ("32-true", "16-mixed", "bf16-mixed"):
         raise UserError(f"precision={trainer.precision!r} is not supported, since heads and losses need float32.")
     if config.optimizer.schedule == "cosine" and math.isinf(planned_steps(trainer, 1)[0]):
@@ -48,6 +66,22 @@ def require_supported(trainer: Trainer, config: RunConfig, solver: Solver) -> No
             f"The solver {type(solver).__name__} takes its own steps, and cannot use accumulate_grad_batches. "
             "Raise the batch size instead."
         )
+
+
+def _require_supported_callback(callback: callbacks.Callback, config: RunConfig, solver: Solver) -> None:
+    name = type(callback).__name__
+    for kind, remedy in REFUSED_CALLBACKS.items():
+        if isinstance(callback, kind):
+            raise UserError(f"The callback {name} is not supported. {remedy}.")
+    if isinstance(callback, STEPPING_CALLBACKS) and not solver.returns_loss:
+        raise UserError(f"The solver {type(solver).__name__} takes its own steps, and cannot use the callback {name}.")
+    if isinstance(callback, callbacks.GradientAccumulationScheduler) and config.optimizer.schedule == "cosine":
+        raise UserError(
+            f"The cosine schedule needs the number of steps, which {name} changes. Use accumulate_grad_batches, "
+            "or pass optimizer={'schedule': 'constant'}."
+        )
+    if isinstance(callback, callbacks.StochasticWeightAveraging) and config.optimizer.schedule == "plateau":
+        raise UserError(f"{name} sets the learning rate, and so does the plateau schedule. Choose another schedule.")
 
 
 def synchronise_norms(trainer: Trainer, model: Classifier) -> None:

@@ -215,3 +215,4 @@ def test_the_command_takes_callbacks_and_loggers(tiny_run, tmp_path):
     assert len(history) == 4
     logged = pd.read_csv(next((tmp_path / "csv").rglob("metrics.csv")))
     np.testing.assert_allclose(logged["val/loss"].dropna(), history["val/loss"], rtol=1e-5)
+    assert logged["test/deo"].dropna().tolist() == [pytest.approx(run.audit()["deo"]["value"])]

@@ -62,6 +62,8 @@ def input_batches(model: Classifier, read: Reader, rows: Rows, size: int = 0) ->
     """The model's inputs for these rows, in order: as it is evaluated or, given a `size`, whole at that size."""
     device = model.device
     step = evaluation_batch_size(read, device)
+    if size and model.task.images and model.task.input_size > size:  # A teacher enlarges its student's images.
+        step = max(8, step * size**2 // model.task.input_size**2)
 
     def read_batch(number: int) -> Tensor:
         return pinned(torch.from_numpy(read(rows[number * step :][:step])), device)
@@ -112,18 +114,22 @@ class View:
 
 
 def predict_views(
-    model: Classifier, batch: list[ViewInputs], keep: Collection[str], processes: Processes
+    model: Classifier,
+    batch: list[ViewInputs],
+    keep: Collection[str],
+    processes: Processes,
+    student: Classifier | None = None,
 ) -> list[View]:
     """The outputs for an evaluation batch. With several devices, each computes a share and gets all.
 
-    They may stay on the device until `join_views`.
+    They may stay on the device until `join_views`. A teacher sees the inputs of its `student`.
     """
     views, device = [], model.device
     with evaluating(model, device):
         for view in batch:
             count = len(view.at)
             group = upload(view.group[share_of(count, processes.rank, processes.world_size)], device)
-            outputs = model(model.evaluation_inputs(upload(view.inputs, device)), group, keep)
+            outputs = model((student or model).evaluation_inputs(upload(view.inputs, device)), group, keep)
             outputs = _held(outputs.map(partial(processes.gather, count=count)))
             # The groups are copied, since a worker's tensor keeps a file open for as long as it lives.
             views.append(View(view.role, view.factual, view.at, view.group.to("cpu", copy=True), outputs))
@@ -176,9 +182,9 @@ def infer_split(
     return join_views(manifest, split, pieces)
 
 
-def with_twins(views: list[View]) -> Outputs:
+def with_twins(views: list[View], device: torch.device | str = "cpu") -> Outputs:
     """The samples' outputs, with those of their counterfactual twins as `cf`, as terms expect them."""
-    outputs = views[0].outputs.map(lambda tensor: tensor)
+    outputs = views[0].outputs.map(lambda tensor: tensor.to(device))
     twins = (view.outputs for view in views if view.role == "cf" and not view.factual)
-    outputs.cf = next(twins, outputs.map(lambda tensor: tensor[:0]))
+    outputs.cf = next(twins, outputs.map(lambda tensor: tensor[:0])).map(lambda tensor: tensor.to(device))
     return outputs

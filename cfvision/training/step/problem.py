@@ -60,6 +60,10 @@ class TrainingProblem:
             term.prepare(self)
         method.solver.prepare(self, sum(constraint.size for constraint in self.constraints.values()))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the module, such as a callback's average, leaves out the data."""
+        return {name: value for name, value in vars(self).items() if name != "data"} | {"_draws": None}
+
     @property
     def optimizer(self) -> Optimizer:
         return self.module.trainer.optimizers[0]
@@ -146,7 +150,10 @@ class TrainingProblem:
     def objective(self, outputs: Outputs, batch: Batch) -> Tensor:
         if self.module.config.aug and outputs.cf is not None:
             shown = batch if self.method.loss.reads_groups else replace(batch, cf_group=batch.group[batch.paired])
-            loss = self.method.loss(Outputs.cat([outputs, outputs.cf]), shown.with_twins_as_samples())
+            both = Outputs.cat([outputs, outputs.cf])
+            if outputs.teacher is not None and outputs.teacher.cf is not None:
+                both.teacher = Outputs.cat([outputs.teacher, outputs.teacher.cf])
+            loss = self.method.loss(both, shown.with_twins_as_samples())
         else:
             loss = self.method.loss(outputs, batch)
         values = {"loss": loss} | {name: term(outputs, batch) for name, term in self.method.terms.items()}

@@ -18,7 +18,7 @@ from cfvision.models.outside.options import ModelOptions
 from cfvision.training.inputs import run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
-from cfvision.training.teachers import load_outside_teacher
+from cfvision.training.teachers import load_teacher
 
 pytestmark = pytest.mark.slow
 DATA = {"data": "portraits", "data.samples": 60, "epochs": 1, "precision": "float32"}
@@ -27,6 +27,10 @@ IMAGES, NO_GROUPS = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_
 
 def task_of(config):
     return describe_task(config, run_manifest(config))
+
+
+def teacher_of(config):
+    return load_teacher(config, task_of(config), run_manifest(config))
 
 
 def start(**settings):
@@ -41,7 +45,7 @@ def test_student_and_teacher_start_as_the_model_with_its_classes_in_the_datas_or
     folder = timm_folder if kind == "timm" else transformers_folder(kind)
     expected = open_model(folder, ModelOptions(), CPU)(IMAGES, NO_GROUPS)[0].flip(1)
     config = resolve(DATA, {"method": "ckd", "teacher": folder})
-    for model in start(backbone=folder), load_outside_teacher(config, task_of(config)).eval():
+    for model in start(backbone=folder), teacher_of(config).eval():
         torch.testing.assert_close(model(IMAGES, NO_GROUPS).logits, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -115,7 +119,7 @@ def test_an_exported_file_teaches_logits_alone(tmp_path):
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 2))
     torch.export.save(torch.export.export(network, (IMAGES,)), path := tmp_path / "model.pt2")
     config = resolve(DATA, {"method": "ckd", "teacher": path, "teacher.classes": "1,0"})
-    found = load_outside_teacher(config, task_of(config))(IMAGES, NO_GROUPS).logits
+    found = teacher_of(config)(IMAGES, NO_GROUPS).logits
     torch.testing.assert_close(found, network(IMAGES).flip(1))
     assert train(config, tmp_path / "run").finished
     with pytest.raises(UserError, match="logits alone, and this run needs its features"):
@@ -136,7 +140,7 @@ def test_a_teacher_whose_head_is_more_than_one_layer_keeps_its_logits(tmp_path):
     config = {"architecture": "levit_128s", "model_args": {"distilled": False}, "pretrained_cfg": inputs}
     (tmp_path / "config.json").write_text(json.dumps(config))
     config = resolve(DATA, {"method": "kd", "teacher": tmp_path, "teacher.weights": tmp_path / "weights.pt"})
-    torch.testing.assert_close(load_outside_teacher(config, task_of(config))(IMAGES, NO_GROUPS).logits, network(IMAGES))
+    torch.testing.assert_close(teacher_of(config)(IMAGES, NO_GROUPS).logits, network(IMAGES))
 
 
 def test_training_says_once_how_each_role_matches_the_classes(transformers_folder, capsys, tmp_path):
@@ -171,6 +175,6 @@ def test_a_teacher_of_bare_weights_needs_its_size(tmp_path):
     torch.save(timm.create_model("test_resnet", num_classes=2).state_dict(), tmp_path / "mine.pt")
     given = {"method": "ckd", "teacher": "test_resnet", "teacher.weights": tmp_path / "mine.pt"}
     with pytest.raises(UserError, match="this run's 32 px, or the usual 160"):
-        load_outside_teacher(config := resolve(DATA, given), task_of(config))
+        teacher_of(resolve(DATA, given))
     config = resolve(DATA, given, {"teacher.size": 32})
-    assert load_outside_teacher(config, task_of(config)).task.input_size == 32
+    assert teacher_of(config).task.input_size == 32
