@@ -79,6 +79,7 @@ def test_its_votes_are_bound_to_the_originals_that_it_listed(stored, command):
         command("review", "revoke", path, "synthetic-2")
 
 
+@pytest.mark.parametrize("stored", [Path(__file__).parent / "stored" / "format-1"], indirect=True, ids=["format-1"])
 def test_an_upgrade_waits_for_an_original_that_it_has_no_hash_of(stored, command):
     path = stored / "pairs"
     table, before = pd.read_csv(path / "pairs.csv", index_col="id"), (path / "review.sqlite").read_bytes()
