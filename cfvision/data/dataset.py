@@ -26,8 +26,6 @@ from cfvision.data.splits import Draw, drawn_note, subsample
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.vocabulary import MISSING, Vocabulary, null_labels, split_names
 
-FACE_EDITOR: Settings = {"typical": 4.0, "change_weight": 0.4}
-"""Groups overlap in photographs of faces, so an edit has to go further there before it reads as the other group."""
 Names = list[str] | str | None
 
 

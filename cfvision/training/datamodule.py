@@ -122,7 +122,10 @@ class FairDataModule(LightningDataModule):
         return self.batches
 
     def setup(self, stage: str) -> None:
-        if self.trainer is None:  # Otherwise the module says what it needs.
+        module = self.trainer.lightning_module if self.trainer else None
+        if adapt := getattr(module, "adapt", None):  # A FairModule, which later says what batches it needs.
+            adapt(self, stage)
+        else:
             self.serve(pairs=True, seed=self.seed)
 
     def train_dataloader(self) -> DataLoader:

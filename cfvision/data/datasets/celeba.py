@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from cfvision.config.presets import Settings
-from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, subset_note
+from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.celeba_lists import read_attributes, read_list
 from cfvision.data.datasets.hub import has_column, hub_folders, read_hub_copy
 from cfvision.data.locating import first_existing, locate
 from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.authors import celeba_edits
 from cfvision.data.people import person_keys
-from cfvision.data.region import Ellipse
+from cfvision.data.region import Faces
 from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 
@@ -28,7 +28,7 @@ IDENTITIES = ("identity_CelebA.txt", "Anno/identity_CelebA.txt")
 HUB_VALUES = {"False": "0", "True": "1", "-1": "0", "0": "0", "1": "1"}
 IMAGES = ("img_align_celeba/img_align_celeba", "img_align_celeba", "Img/img_align_celeba")
 WHERE = "Get the aligned images and both list files from https://mmlab.ie.cuhk.edu.hk/projects/CelebA.html."
-FACE = Ellipse(0.5, 0.635, 0.25, 0.31)
+FACE = Faces(0.5, 0.635, 0.25, 0.31, frame=(25 / 178, 48 / 178, 128 / 178))
 
 
 @dataclass(kw_only=True)
@@ -36,7 +36,7 @@ class CelebA(DataSet):
     """Forty attributes as 0 or 1, with the official split. A sample's id is its file name."""
 
     terms = "CelebA (Liu, Luo, Wang and Tang) is for non-commercial research only, and may not be redistributed."
-    editor: ClassVar[Settings] = FACE_EDITOR | {"keep": ["Smiling", "Young"]}
+    editor: ClassVar[Settings] = {"keep": ["Smiling", "Young"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         def holds(place: Path) -> bool:

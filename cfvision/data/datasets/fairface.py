@@ -3,15 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import pandas as pd
 
-from cfvision.config.presets import Settings
-from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, subset_note
+from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.hub import has_column, hub_folders, read_hub_copy
 from cfvision.data.locating import locate
-from cfvision.data.region import Ellipse
+from cfvision.data.region import Faces
 from cfvision.data.sources import Files, Source
 from cfvision.data.splits import Draw
 from cfvision.errors import UserError, fold, some
@@ -45,7 +43,6 @@ class FairFace(DataSet):
     padding: float = 0.25
 
     terms = "FairFace (Kärkkäinen and Joo) is licensed CC BY 4.0."
-    editor: ClassVar[Settings] = FACE_EDITOR
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         def holds(place: Path) -> bool:
@@ -56,12 +53,14 @@ class FairFace(DataSet):
         table["age_30_plus"] = table["age"].isin(VOCABULARY["age"][4:]).astype(int).astype(str)
         padding = f"FairFace padding {self.padding}" + ("" if known else ", as data.padding says")
         share = 1 / (1 + 2 * self.padding)  # The unpadded face's share of the side.
+        side = 1.79 * share  # Of an editor's frame.
+        frame = 0.5 - side / 2, 0.5 - 0.505 * side, side
         return Samples(
             table,
             images,
             VOCABULARY,
             notes=(padding, *subset_note(len(table), SIZE)),
-            face=Ellipse(0.5, 0.5 + 0.03 * share, 0.6 * share, 0.69 * share),
+            face=Faces(0.5, 0.5 + 0.03 * share, 0.6 * share, 0.69 * share, frame=frame),
             draw=Draw(self.seed, val_share=0.1, stratified=False),
             reading={"splits": "its own val is the test split"},
         )

@@ -7,11 +7,11 @@ from typing import ClassVar
 import pandas as pd
 
 from cfvision.config.presets import Settings
-from cfvision.data.dataset import FACE_EDITOR, DataSet, Samples, subset_note
+from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
 from cfvision.data.locating import first_existing, locate
 from cfvision.data.pairs.authors import lfw_edits
-from cfvision.data.region import Ellipse
+from cfvision.data.region import Faces
 from cfvision.data.sources import Files
 from cfvision.data.splits import Draw, drawn_note
 from cfvision.errors import UserError, some
@@ -35,7 +35,7 @@ WHERE = (
     "LFW's own host is gone; scikit-learn's fetch_lfw_people downloads the images from a mirror. Put beside them "
     "lfw_attributes.txt from Columbia's PubFig page, or the text files of github.com/sumin-yu/CKD."
 )
-FACE = Ellipse(0.5, 0.53, 0.19, 0.25)
+FACE = Faces(0.5, 0.53, 0.19, 0.25)
 
 
 @dataclass(kw_only=True)
@@ -43,7 +43,7 @@ class LFW(DataSet):
     """Seventy-three attributes as 0 or 1. No person appears in two splits."""
 
     terms = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
-    editor: ClassVar[Settings] = FACE_EDITOR | {"keep": ["Smiling"]}
+    editor: ClassVar[Settings] = {"keep": ["Smiling"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         folder = locate(
