@@ -42,3 +42,12 @@ def choose(name: str, known: Iterable[str], what: str) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of another library's error."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def require_once(given: dict[str, object], option: str, value: object) -> None:
+    """Note an option's value, and refuse a second name or seed, since both may be meant. A number replaces another."""
+    earlier = given.setdefault(option, value)
+    if earlier != value and (not isinstance(value, int | float) or option.endswith("seed")):
+        raise UserError(
+            f"{option} is given twice, as {earlier} and as {value}. Give it once, with a list if it takes several."
+        )

@@ -1,5 +1,9 @@
+import re
+from functools import partial
 from pathlib import Path
+from zipfile import ZipFile
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -7,11 +11,16 @@ from hypothesis import strategies as st
 
 from cfvision.config.strict_yaml import parse_yaml
 from cfvision.errors import UserError
+from cfvision.utils import tables
 from cfvision.utils.files import atomic, read_versioned
 from cfvision.utils.numbers import read_numbers
-from cfvision.utils.tables import parse_table, read_table, table_text
+from cfvision.utils.tables import parse_sheet, read_sheet, read_table, table_text
 
 HERE = Path("table.csv")
+
+
+def parse_table(text, path, required):
+    return parse_sheet(text, path, required).rows
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -50,8 +59,8 @@ def test_a_bad_file_names_its_fault(tmp_path, content, message):
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
     (tmp_path / HERE).write_text("old")
-    with pytest.raises(OSError, match="full"), atomic(tmp_path / HERE) as partial:
-        partial.write_text("ne")
+    with pytest.raises(OSError, match="full"), atomic(tmp_path / HERE) as unfinished:
+        unfinished.write_text("ne")
         raise OSError("full")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
@@ -114,7 +123,8 @@ def test_a_malformed_row_is_named(rows, message):
     ],
 )
 def test_a_file_has_one_number_format(text, expected):
-    assert read_numbers(parse_table(text, HERE, ["a"])["a"], HERE).tolist() == expected
+    table, origin = parse_sheet(text, HERE, ["a"])
+    assert read_numbers(table["a"], origin).tolist() == expected
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)
@@ -146,9 +156,60 @@ def test_merged_settings_may_be_overridden_and_dates_stay_text():
     assert parse_yaml("a: &a {x: 1}\nb: {<<: *a, x: 2024-13-45}", "")["b"] == {"x": "2024-13-45"}
 
 
-def test_a_row_of_totals_is_no_sample():
-    assert parse_table("id,group,n\na,x,1\nb,y,2\nTotal,,3", HERE, ["id"])["id"].tolist() == ["a", "b"]
+def test_a_last_row_is_never_dropped_as_a_total():
+    with pytest.raises(UserError, match="line 4"):
+        parse_table("id,group,n\na,x,1\nb,y,2\nTotal,,3", HERE, ["id"])
     assert len(parse_table("id,group,n\na,x,1\ntotal,y,2", HERE, ["id"])) == 2
+    assert len(parse_table("group,n\nHigh,1\nAverage,2\nAverage,", HERE, ["group"])) == 3
+
+
+def workbook(path, merged=None, **cells):
+    book = openpyxl.Workbook()
+    for row in ("id", "group"), (1, "a"), (2, "b"), (3, "c"):
+        book.active.append(row)
+    for place, value in cells.items():
+        book.active[place] = value
+    if merged:
+        book.active.merge_cells(merged)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_is_read_as_a_spreadsheet_shows_it(tmp_path):
+    path = tmp_path / "book.xlsx"
+    assert read_table(workbook(path, merged="B2:B3"), ["id"])["group"].tolist() == ["a", "a", "c"]
+    assert read_table(workbook(path, XFD1048576="x"), ["id"])["id"].tolist() == ["1", "2", "3"]
+    with pytest.raises(UserError, match="B3: a formula"):
+        read_table(workbook(path, B3="=B2"), ["id"])
+
+
+@pytest.mark.parametrize(
+    ("result", "pending", "read"),
+    [('t="str"><f>X</f><v></v>', 0, ""), ("><f>X</f><v>0</v>", 0, "0"), ("><f>X</f><v>0</v>", 1, None)],
+)
+def test_a_formula_counts_once_a_spreadsheet_has_computed_it(tmp_path, result, pending, read):
+    path = tmp_path / "saved.xlsx"
+    with ZipFile(workbook(tmp_path / "book.xlsx", B3="=B2")) as book, ZipFile(path, "w") as saved:
+        for name in book.namelist():
+            xml = re.sub('<c r="B3".*?</c>', f'<c r="B3" {result}</c>', book.read(name).decode())
+            saved.writestr(name, xml.replace('fullCalcOnLoad="1"', f'fullCalcOnLoad="{pending}"'))
+    if read is None:
+        with pytest.raises(UserError, match="B3: a formula"):
+            read_table(path, ["id"])
+    else:
+        assert read_table(path, ["id"])["group"].tolist() == ["a", read, "c"]
+
+
+@pytest.mark.parametrize("suffix", [".csv.gz", ".jsonl", ".parquet", ".xlsx"])
+@pytest.mark.parametrize("limit", ["MAX_ROWS", "MAX_CELLS", "MAX_BYTES"])
+def test_a_table_over_a_limit_is_refused(tmp_path, monkeypatch, suffix, limit):
+    rows, path = pd.DataFrame({"a": range(30), "b": 1}), tmp_path / f"rows{suffix}"
+    writers = {".csv.gz": rows.to_csv, ".parquet": rows.to_parquet, ".xlsx": rows.to_excel}
+    writers.get(suffix, partial(rows.to_json, orient="records", lines=True))(path, index=False)
+    assert len(read_table(path)) == 30
+    monkeypatch.setattr(tables, "MAX_WORKBOOK_BYTES" if (suffix, limit) == (".xlsx", "MAX_BYTES") else limit, 29)
+    with pytest.raises(UserError, match="limit"):
+        read_table(path)
 
 
 @pytest.mark.parametrize(
@@ -178,5 +239,6 @@ def test_a_doubtful_number_is_refused_where_a_file_shows_both_marks(tmp_path):
     frame.to_csv(tmp_path / "both.csv", index=False)
     frame.drop(columns="version").to_parquet(tmp_path / "typed.parquet")
     for name in "both.csv", "typed.parquet":
+        table, origin = read_sheet(tmp_path / name, ["pay"])
         with pytest.raises(UserError, match="may mark thousands or decimals"):
-            read_numbers(read_table(tmp_path / name, ["pay"])["pay"], name)
+            read_numbers(table["pay"], origin)

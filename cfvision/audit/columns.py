@@ -1,6 +1,7 @@
 """Predictions from a file, a data frame or arrays, as one checked data frame."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from shlex import quote
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.utils.numbers import DECIMALS, read_numbers
-from cfvision.utils.tables import read_table
+from cfvision.utils.numbers import DECIMALS, Origin, read_numbers
+from cfvision.utils.tables import MissingColumn, Sheet, read_sheet
 from cfvision.utils.vocabulary import split_names
 
 EDITS = ("cf", "g", "noop", "unseen", "group_only")
@@ -29,14 +30,15 @@ OF_THE_MODEL = ("score", *PAIR_COLUMNS, *(f"{prefix}deferred" for prefix in VIEW
 OPTIONAL = ("id", "identity", "cf_group", *OF_THE_MODEL)
 ROLES = (*REQUIRED, *OPTIONAL, "weight")  # A column named `weight` may be a body weight, so it has to be asked for.
 MOST_GROUP_COLUMNS = 8
+LEAST_ROWS_PER_CLASS = 15  # With fewer, a group may equal the target by chance.
 Source: TypeAlias = pd.DataFrame | str | PathLike[str] | None
 
 
 def read_predictions(path: str | PathLike[str]) -> pd.DataFrame:
     """Read a predictions file, indexed by line number. `score` holds floats, and every other column text."""
-    frame = _read(Path(path), {})
+    frame, origin = _read(Path(path), {})
     if "score" in frame:
-        frame["score"] = read_numbers(frame["score"], Path(path))
+        frame["score"] = read_numbers(frame["score"], origin)
     return frame
 
 
@@ -57,8 +59,9 @@ def as_frame(
         `probability_<class>` repeats `score`; and `unused`, the source's other columns.
     """
     given = {choose(role, ROLES, "column"): values for role, values in given.items() if values is not None}
+    origin = Origin("Predictions")
     if isinstance(source, str | PathLike):
-        source = _read(Path(source), given, command_line)
+        source, origin = _read(Path(source), given, command_line)
     if source is not None and not isinstance(source, pd.DataFrame):
         raise UserError(
             f"Found a {type(source).__name__} where a data frame or a path was expected. "
@@ -79,11 +82,12 @@ def as_frame(
         raise UserError("There are no predictions to audit.")
     index = table.index if table.index.name == "line" else pd.RangeIndex(len(columns["target"]), name="row")
     frame = pd.DataFrame({name: pd.Series(values, index, values.dtype) for name, values in columns.items()}, copy=False)
-    frame.attrs = {"source": "Predictions"} | table.attrs | attrs | {"command_line": command_line}
-    frame.attrs["decimal_option"] = "--decimal" if command_line else "decimal="
-    if decimal is not None:
-        frame.attrs["decimal"] = DECIMALS[choose(decimal, DECIMALS, "decimal mark")]
+    mark = origin.decimal if decimal is None else DECIMALS[choose(decimal, DECIMALS, "decimal mark")]
+    origin = replace(origin, decimal=mark, option="--decimal" if command_line else "decimal=")
+    frame.attrs = attrs | {"source": origin, "command_line": command_line}
     _check_ids(frame)
+    if given.get("group") is not None:
+        _check_groups(frame)
     return frame
 
 
@@ -110,14 +114,13 @@ def numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(column):
         if pd.api.types.infer_dtype(column, skipna=False) != "string" or frame.index.name != "line":
             column = column.where(column.notna(), "").astype(str).str.strip()
-        column.attrs = frame.attrs
         column = read_numbers(column, frame.attrs["source"])
     values = column.to_numpy(dtype=float)
     refuse(frame, np.isinf(values), f"{name} is infinite", "Expected a finite number.")
     return np.asarray(values)
 
 
-def _read(path: Path, given: Mapping[str, Any], command_line: bool = False) -> pd.DataFrame:
+def _read(path: Path, given: Mapping[str, Any], command_line: bool = False) -> Sheet:
     """A file whose header is the row with the standard columns, or those that are named in their place."""
     named = [name for values in given.values() for name in _possible_names(values)]
     absent = [role for role in REQUIRED if role not in given]
@@ -125,16 +128,15 @@ def _read(path: Path, given: Mapping[str, Any], command_line: bool = False) -> p
         values for role, values in given.items() if role in REQUIRED and isinstance(values, str) and "," not in values
     ]
     try:
-        frame = read_table(path, [*absent, *sure], [*OPTIONAL, *named])
-    except UserError as error:
-        if lacking := next((role for role in absent if f"lacks {role!r}" in str(error)), None):
-            roles = (f"--{role}" if command_line else f"{role}=" for role in absent[absent.index(lacking) :])
+        sheet = read_sheet(path, [*absent, *sure], [*OPTIONAL, *named])
+    except MissingColumn as error:
+        if error.name in absent:
+            roles = (f"--{role}" if command_line else f"{role}=" for role in absent[absent.index(error.name) :])
             raise UserError(f"{error} Name your own columns with {some(roles)}.") from None
         raise
-    if frame.empty:
+    if sheet.rows.empty:
         raise UserError(f"{path} has a header but no predictions.")
-    frame.attrs["source"] = str(path)
-    return frame
+    return sheet
 
 
 def _possible_names(values: Any) -> list[str]:
@@ -175,6 +177,10 @@ def _assign_roles(
             groups = {name: own[name] for name in (take(name, role) for name in names)}
         elif role not in absent:
             chosen[role] = own[take(values, role)] if isinstance(values, str) else _vector(values, role)
+    for role in "target", "prediction":
+        name = given.get(role, role)
+        if isinstance(name, str) and fold(name) in map(fold, groups):
+            raise UserError(f"The group cannot include the {role}, {name}. Group by other columns.")
     if len(groups) > MOST_GROUP_COLUMNS:
         raise UserError(f"Found {len(groups)} group columns; the limit is {MOST_GROUP_COLUMNS}.")
     if "prediction" in own and isinstance(given.get("prediction"), str) and taken.get("prediction") != "prediction":
@@ -239,3 +245,12 @@ def _check_ids(frame: pd.DataFrame) -> None:
         repeated = (ids.duplicated() & ids.notna() & (ids != "")).to_numpy()
         problem = f"the id {str(ids.iloc[repeated.argmax()])!r} is repeated"
         refuse(frame, repeated, problem, "Each sample must count once: remove the repeats, or make the ids unique.")
+
+
+def _check_groups(frame: pd.DataFrame) -> None:
+    """Refuse a group column that is the target in other words, since no cell could then be compared with another."""
+    target, classes = pd.factorize(frame["target"].to_numpy())
+    if 1 < len(classes) <= len(frame) / LEAST_ROWS_PER_CLASS:
+        for name, column in frame.attrs["groups"].items():
+            if np.array_equal(pd.factorize(frame[column].to_numpy())[0], target):
+                raise UserError(f"The group cannot include the target, and {name} equals it. Group by other columns.")

@@ -20,12 +20,14 @@ from cfvision.utils.vocabulary import (
     MOST_FRACTIONAL_CLASSES,
     Vocabulary,
     as_number,
+    doubtful_labels,
     is_fraction,
     label_key,
     natural_order,
     null_labels,
     require_distinct_letters,
     require_no_errors,
+    spell,
     usual_positive,
 )
 
@@ -147,7 +149,7 @@ def _encode_classes(
     prediction.require()
     columns = [target, prediction, *edits]
     if declared is None:
-        _check_targets(target)
+        _check_targets(target, prediction)
         require_no_errors(prediction.counts, "prediction")
         for column in columns[1:]:
             _check_same_coding(column, known)
@@ -161,12 +163,20 @@ def _encode_classes(
     return known, {column.name: column.encode(known) for column in columns}
 
 
-def _check_targets(target: LabelColumn) -> None:
+def _check_targets(target: LabelColumn, prediction: LabelColumn) -> None:
     fractions = [label for label in target.counts if is_fraction(label)]
     if len(fractions) > min(MOST_FRACTIONAL_CLASSES, max(2, len(target.rows) / 2)):
         advice = numeric_advice(target.frame)
         raise UserError(f"The targets look continuous ({some(fractions, 3)}); expected class labels. {advice}")
     require_no_errors(target.counts, "target")
+    predicted = Vocabulary(prediction.counts)
+    for label in doubtful_labels(target.counts):
+        if predicted.find(label) == MISSING:
+            problem = f"the target is {label!r}, which is never predicted and may mean that there is no label"
+            remedy = f"Remove such rows or, if it is a class, list all in {option(target.frame, 'classes')}."
+            refuse(
+                target.frame, target.where(value for value in target.values if spell(value) == label), problem, remedy
+            )
     require_distinct_letters(target.counts, option(target.frame, "classes"))
 
 

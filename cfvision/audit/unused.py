@@ -8,7 +8,7 @@ import pandas as pd
 from cfvision.audit.columns import EDITS, OF_THE_MODEL, ROLES, USUAL, option
 from cfvision.errors import fold, some
 
-TWINS_SCORE = re.compile(rf"({'|'.join(EDITS)})_(.*_)?(score|probability)")
+TWINS_SCORE = re.compile(rf"({'|'.join(EDITS)})_(.*_)?(score|probability|threshold)|threshold")
 CLASS_PROBABILITY = re.compile(rf"(({'|'.join(EDITS)})_(reference_)?)?(model_)?probability_.+")
 # For a role, what the names of its columns look like, and what such a column would hold.
 LIKELY = {
@@ -23,7 +23,7 @@ LIKELY = {
 
 
 def unused_columns(frame: pd.DataFrame) -> list[str]:
-    """The names of the source's columns that have no role, but for the scores and probabilities that a run adds."""
+    """The names of the source's columns that have no role, but for the numbers that a run adds."""
     own = [name for name in frame.attrs["unused"] if not TWINS_SCORE.fullmatch(name)]
     return [name for name in own if not CLASS_PROBABILITY.fullmatch(name)]
 

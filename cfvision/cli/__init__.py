@@ -5,9 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from cfvision.errors import UserError
+from cfvision.errors import UserError, require_once
 from cfvision.utils.terminal import log_to_stderr
 
 COMMANDS = {
@@ -41,6 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime otherwise reports its use to its makers.
     try:
         args = _parse(words)
+        if isinstance(getattr(args, "out", None), Path) and getattr(args, "root", None):
+            from cfvision.data.images import require_apart
+
+            require_apart(args.out, Path(args.root))
         _module(args.command).run(args)
     except (UserError, OSError) as error:
         print(f"cfvision: {error}", file=sys.stderr)
@@ -51,6 +57,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    """A parser, with subparsers like it, whose options do not lose a value that was given before."""
+
+    def __init__(self, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.given: dict[str, object] = {}
+        self.register("action", None, _Once)
+
+
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        require_once(parser.given, option or self.dest, values)
+        setattr(namespace, self.dest, values)
+
+
 def _module(command: str) -> ModuleType:
     return import_module(f"cfvision.cli.{command.replace('-', '_')}")
 
@@ -58,7 +79,7 @@ def _module(command: str) -> ModuleType:
 def _parse(words: list[str]) -> argparse.Namespace:
     """Parse the arguments. A command that sets the default `overrides` receives there the words it does not know."""
     description = "Train and audit image classifiers for counterfactual and group fairness."
-    parser = argparse.ArgumentParser(prog="cfvision", description=description)
+    parser = _Parser(prog="cfvision", description=description)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -67,5 +88,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     args, unknown = parser.parse_known_args(words or ["--help"])
     if unknown and not hasattr(args, "overrides"):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    for name in "target", "group":
+        if getattr(args, name, None) and any(word.partition("=")[0].lstrip("-") == f"data.{name}" for word in unknown):
+            raise UserError(f"--{name} and --data.{name} are one setting. Give it once.")
     args.overrides = unknown
     return args

@@ -4,6 +4,7 @@ A part is written as `{class_path: package.module.Class, argument: value, ...}`.
 """
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cache
@@ -15,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 from cfvision.config.migrations import public_name
 from cfvision.config.presets import Settings, flatten
 from cfvision.config.strict_yaml import parse_yaml
-from cfvision.errors import UserError, choose, some
+from cfvision.errors import UserError, choose, require_once, some
 
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=())
 Model = TypeVar("Model", bound=BaseModel)
@@ -91,7 +92,7 @@ def follow_references(settings: Settings) -> Settings:
 
 def parse_overrides(words: Sequence[str]) -> Settings:
     """Read `--name.sub value`, `--name.sub=value` or `name.sub=value`. Values are YAML."""
-    layers, rest = [], list(words)
+    layers, rest, given = [], list(words), dict[str, object]()
     while rest:
         word = rest.pop(0)
         name, equals, text = word.removeprefix("--").partition("=")
@@ -99,11 +100,14 @@ def parse_overrides(words: Sequence[str]) -> Settings:
             if not word.startswith("--") or not rest:
                 raise UserError(f"Cannot read {word!r}. Give a setting as `--name value`, such as --optimizer.lr 0.01.")
             text = rest.pop(0)
-        is_text = text in ("", ",", "?", "-") or text.startswith("#")  # YAML would read these as its own marks.
+        is_text = text in ("", ",", "?", "-") or re.match(r"#|\{(:0\d+d?)?\}.", text)  # YAML's own marks.
         try:
-            layers.append({name.replace("-", "_"): text if is_text else parse_yaml(text, name)})
+            value = text if is_text else parse_yaml(text, name)
         except UserError:
             raise UserError(f"Cannot read the value {text[:100]!r} of {name}. Put text in quotes.") from None
+        if not isinstance(value, dict):  # Mappings add up.
+            require_once(given, f"--{name.replace('-', '_')}", value)
+        layers.append({name.replace("-", "_"): value})
     return merge_named(*layers)
 
 

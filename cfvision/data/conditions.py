@@ -1,18 +1,24 @@
 """Columns of 0 and 1 that are written as conditions, such as `age>=25` or `race=Asian|Other`."""
 
+import math
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cfvision.data.datasets.tabular.cells import categories, is_missing, numbers
-from cfvision.errors import UserError, choose
+from cfvision.errors import UserError, choose, words_of
+from cfvision.utils.numbers import is_number
 from cfvision.utils.vocabulary import MISSING, Vocabulary, label_key
 
 ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+SPAN = re.compile(r"(?P<mark>[<>]=?|[≤≥])?\s*(?P<low>\d+(?:\.\d+)?)\s*(?:(?:-|–|to)\s*(?P<high>\d+))?\s*(?P<rest>\D*)")
+YEARS = {"y": 1, "yr": 1, "year": 1, "yo": 1, "years old": 1}
+PARTS_OF_A_YEAR = {"m": 12, "mo": 12, "month": 12, "w": 365.25 / 7, "wk": 365.25 / 7, "week": 365.25 / 7}
+PARTS_OF_A_YEAR |= {"d": 365.25, "day": 365.25}
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Condition:
                 bound = float(self.value)
             except ValueError:
                 raise UserError(f"{self.column}{self.relation} needs a number after it, not {self.value!r}.") from None
-            values = numbers(cells if cells.dtype.kind == "f" else cells.mask(unknown, ""), where)
+            values = self._numbers(cells if cells.dtype.kind == "f" else cells.mask(unknown, ""), bound, where)
             holds, unknown = ORDERINGS[self.relation](values, bound), np.isnan(values)
         else:
             keys = categories(cells)
@@ -57,6 +63,39 @@ class Condition:
                 holds, unknown = named == (self.relation == "="), unknown & ~named
         return pd.Series(np.where(unknown, "", np.where(holds, "1", "0")), cells.index, object)
 
+    def _numbers(self, cells: pd.Series, bound: float, where: object) -> np.ndarray:
+        """The cells as numbers. An age such as `060M` is in years, and a span such as `90+` lies on one side."""
+        words = [] if cells.dtype.kind == "f" else [cell for cell in cells.unique() if not is_number(cell)]
+        of_ages = "age" in words_of(self.column) or any(re.search(r"(?i)\d ?y", cell) for cell in words)
+        compare, spans = ORDERINGS[self.relation], {}
+        for cell in words:
+            if span := _span(cell, YEARS | PARTS_OF_A_YEAR if of_ages else {}):
+                if compare(span[0], bound) != compare(span[1], bound):
+                    raise UserError(
+                        f"{where}, line {(cells == cell).idxmax()}: {self.column} is {cell!r}, which lies on both "
+                        f"sides of {self.value}. Choose a bound between two spans."
+                    )
+                spans[cell] = span[0]
+        known = cells.map(spans).to_numpy(float)
+        return np.where(np.isnan(known), numbers(cells.mask(~np.isnan(known), "") if spans else cells, where), known)
+
     @property
     def _values(self) -> list[str]:
         return [label_key(value) for value in self.value.split("|")]
+
+
+def _span(cell: str, units: Mapping[str, float]) -> tuple[float, float] | None:
+    """The least and greatest value that `58 years`, `20-29`, `90+` or `<1` stands for, given the units in a year."""
+    if not (match := SPAN.fullmatch(cell.casefold())):
+        return None
+    unit = match["rest"].replace("+", "").strip(" .")
+    per_year = units.get(unit) or units.get(unit.removesuffix("s")) if unit else 1
+    if not per_year:
+        return None
+    low, high = float(match["low"]) / per_year, float(match["high"] or match["low"]) / per_year
+    mark = ">=" if "+" in match["rest"] else match["mark"] or ""
+    if mark.startswith((">", "≥")):
+        return math.nextafter(low, math.inf) if mark == ">" else low, math.inf
+    if mark:
+        return -math.inf, math.nextafter(high, -math.inf) if mark == "<" else high
+    return low, high

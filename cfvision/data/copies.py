@@ -1,7 +1,8 @@
 """A sample is known by its content. These checks keep it to one split, in data and in all that learn from it."""
 
+import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,34 +12,48 @@ from cfvision.data.sources import Files, Rows, Source
 from cfvision.errors import UserError, some
 
 STORED_DIGITS = 20
+BEYOND_CHANCE = 5
 
 
-def without_parted_copies(manifest: Manifest) -> Manifest:
-    """Of identical images in several splits, keep those in the test split, or else those in the validation split."""
-    hashes, rank = pd.Series(manifest.inputs.hashes, dtype=object), manifest.frame["split"].map(SPLITS.index)
-    parted = ((hashes != "") & (rank < rank.groupby(hashes).transform("max"))).to_numpy()
-    if not parted.any():
-        return manifest
-    note = f"left out: {parted.sum():,} images that are copies of a test or validation image"
-    note += f" ({some(manifest.frame['id'][parted], 3)})"
-    return manifest.take(np.flatnonzero(~parted)).with_notes(note)
+def content_keys(manifest: Manifest) -> pd.Series:
+    """What each sample is known by; empty for a missing image, and for the rows of a table that repeat by chance."""
+    if manifest.contents is not None:
+        return pd.Series(manifest.contents, dtype=object)
+    return pd.Series(manifest.inputs.hashes if manifest.inputs.are_images else [""] * len(manifest), dtype=object)
+
+
+def parted_copies(manifest: Manifest) -> np.ndarray:
+    """Which samples have a copy in a later split: one in validation for training, or one in the test split."""
+    keys, rank = content_keys(manifest), manifest.frame["split"].map(SPLITS.index)
+    return ((keys != "") & (rank < rank.groupby(keys).transform("max"))).to_numpy()
 
 
 def contents(manifest: Manifest) -> tuple[pd.Series, pd.Series]:
     """The hashes of the images, and of the twins that are files, by their sample's row. A missing one goes by name."""
 
-    def known(source: Source, rows: Rows) -> pd.Series:
-        keys = [own or os.path.normpath(source.name(at)) for at, own in enumerate(source.hashes)]
-        return pd.Series(keys, rows, object)
+    def known(source: Source, keys: Iterable[str], rows: Rows) -> pd.Series:
+        return pd.Series([key or os.path.normpath(source.name(at)) for at, key in enumerate(keys)], rows, object)
 
-    twins = [known(own.edited, own.rows) for own in manifest.twins.values() if isinstance(own.edited, Files)]
-    images = known(manifest.inputs, np.arange(len(manifest)))
+    images, twins = known(manifest.inputs, content_keys(manifest), np.arange(len(manifest))), []
+    for pair in manifest.twins.values():
+        if isinstance(files := pair.edited, Files):
+            twins.append(known(files, files.hashes if manifest.contents is None else files.pixel_hashes, pair.rows))
     return images, pd.concat([images.iloc[:0], *twins])
+
+
+def repeats_beyond_chance(inputs: pd.DataFrame) -> bool:
+    """Whether far more pairs of rows are equal than would be if the columns were independent."""
+
+    def equal_share(counts: pd.Series) -> float:
+        return float((counts * (counts - 1.0)).sum()) / max(1, len(inputs) * (len(inputs) - 1))
+
+    expected = math.prod(equal_share(column.value_counts(dropna=False)) for _, column in inputs.items())
+    return equal_share(inputs.value_counts(dropna=False)) > BEYOND_CHANCE * expected
 
 
 def require_twins_apart(manifest: Manifest) -> None:
     """Refuse a twin that is also an image or a twin in another split."""
-    if not any(isinstance(own.edited, Files) for own in manifest.twins.values()):
+    if not any(isinstance(pair.edited, Files) for pair in manifest.twins.values()):
         return
     images, twins = contents(manifest)
     both = pd.concat([images, twins])
@@ -51,8 +66,19 @@ def require_twins_apart(manifest: Manifest) -> None:
 
 
 def sample_record(manifest: Manifest) -> pd.DataFrame:
-    """Each sample's `id`, `split` and `hash`, as a run stores them."""
-    return manifest.frame[["id", "split"]].assign(hash=[own[:STORED_DIGITS] for own in manifest.inputs.hashes])
+    """How the data was read, as a run stores it.
+
+    Each sample has its `id`, `split`, `hash`, `target`, `group` and `identity`, which is empty if the data names no
+    people. A user's own data may also have `content`.
+    """
+    frame, schema = manifest.frame, manifest.schema
+    record = frame[["id", "split"]].assign(
+        hash=[digest[:STORED_DIGITS] for digest in manifest.inputs.hashes],
+        target=np.array(schema.classes, object)[frame["target"]] if schema.classes else frame["target"],
+        group=np.array([*schema.groups, ""], object)[frame["group"]],
+        identity="" if manifest.people is None else manifest.people,
+    )
+    return record if manifest.contents is None else record.assign(content=content_keys(manifest).str[:STORED_DIGITS])
 
 
 def require_unseen(learner: str, learned: Collection[str], held_out: pd.DataFrame, remedy: str) -> None:
@@ -77,4 +103,6 @@ def require_held_out(learner: str, theirs: pd.DataFrame, ours: pd.DataFrame, spl
     remedy = "Train it with the same splits."
     for split in splits:
         earlier = theirs["split"].isin(SPLITS[: SPLITS.index(split)])
-        require_unseen(learner, theirs["hash"][earlier], ours[ours["split"] == split], remedy)
+        held_out = ours[ours["split"] == split]
+        for key in ours.columns.intersection(theirs.columns).intersection(["hash", "content"]):
+            require_unseen(learner, theirs[key][earlier], held_out.assign(hash=held_out[key]), remedy)

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
+from shlex import quote
 from typing import ClassVar
 
 import numpy as np
@@ -12,19 +12,20 @@ import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
 from cfvision.config.presets import Settings
-from cfvision.data.copies import contents, require_twins_apart, without_parted_copies
+from cfvision.data.copies import contents, parted_copies, require_twins_apart
 from cfvision.data.decisions.attach import attach_decisions
 from cfvision.data.decisions.decision_maker import DecisionMaker
 from cfvision.data.inject import Injection, inject
-from cfvision.data.labels import codes_of, encode_groups, encode_target
-from cfvision.data.manifest import Manifest, Schema, Split
+from cfvision.data.labels import encode_groups, encode_target
+from cfvision.data.manifest import SPLITS, Manifest, Schema, Split
 from cfvision.data.pairs.edits import Edits, attach
 from cfvision.data.people import join_keys
 from cfvision.data.region import Ellipse
 from cfvision.data.sources import Encoded, Files, Source
 from cfvision.data.splits import Draw, drawn_note, subsample
 from cfvision.errors import UserError, choose, some
-from cfvision.utils.vocabulary import MISSING, Vocabulary, null_labels, split_names
+from cfvision.utils.tables import as_text
+from cfvision.utils.vocabulary import MISSING, doubtful_labels, null_labels, split_names
 
 Names = list[str] | str | None
 
@@ -34,17 +35,20 @@ class Samples:
     """A data set as its files give it.
 
     Attributes:
-        table: `id`, `split` and every label column, as text.
+        table: `id`, `split` (`train`, `val` or `test`) and every label column. Labels may be text or numbers.
         inputs: The inputs, row for row.
         orders: The order of a column's labels, where natural order is wrong.
         edits: The edits that come with the data.
         notes: What a reader of the results must know.
-        where: The file, for messages.
+        where: The file, for messages; for a table of features, its `Origin`.
         face: Where the face is, if the images are aligned faces.
         people: For each row, a key that it shares with the other rows of its person.
+        person_columns: The columns that named them.
         draw: How to draw a validation or test split, should the table have none.
         reading: How the files were read, by topic, for `cfvision data`.
         decided: The fields of the schema that reading has settled.
+        doubts: What the user must settle before a new run.
+        unread: The files that belong to the data and gave no samples, in words. They need `skip_missing`.
     """
 
     table: pd.DataFrame
@@ -52,26 +56,26 @@ class Samples:
     orders: Mapping[str, Sequence[str]] = field(default_factory=dict)
     edits: Sequence[Edits] = ()
     notes: tuple[str, ...] = ()
-    where: str = ""
+    where: object = ""
     face: Ellipse | None = None
     people: pd.Series | None = None
+    person_columns: Sequence[str] = ()
     draw: Draw | None = None
     reading: Mapping[str, str] = field(default_factory=dict)
     decided: Settings = field(default_factory=dict)
+    doubts: Sequence[str] = ()
+    unread: Sequence[str] = ()
 
     def take(self, rows: np.ndarray) -> "Samples":
         """The samples at these positions."""
         people = None if self.people is None else self.people.iloc[rows]
         return replace(self, table=self.table.iloc[rows], inputs=self.inputs.take(rows), people=people)
 
-
-@dataclass(frozen=True)
-class Stored:
-    """What a run stored of its data: the schema, each sample's `id` and `split`, and the notes."""
-
-    schema: Schema
-    samples: pd.DataFrame
-    notes: tuple[str, ...]
+    def without(self, rows: np.ndarray, what: str) -> "Samples":
+        """The samples but for those marked, which a note counts."""
+        if not rows.any():
+            return self
+        return replace(self.take(np.flatnonzero(~rows)), notes=(*self.notes, f"left out: {rows.sum():,} {what}"))
 
 
 @dataclass(kw_only=True)
@@ -90,7 +94,6 @@ class DataSet(ABC):
         skip_missing: Leave out the samples without a target or a file, and the twins without a file.
         inject: Replace the groups by an injected attribute with exact counterfactuals, as in CIFAR-10B.
         decision_maker: The person to whom a model may defer: recorded decisions, or a simulation.
-        stored: No setting. To read a run's data again, what the run stored, so that nothing is decided anew.
     """
 
     name: str
@@ -104,7 +107,6 @@ class DataSet(ABC):
     skip_missing: bool = False
     inject: Injection | None = None
     decision_maker: DecisionMaker | None = None
-    stored: Stored | None = field(default=None, init=False, repr=False)
 
     terms: ClassVar[str] = ""
     editor: ClassVar[Settings] = {}
@@ -122,22 +124,66 @@ class DataSet(ABC):
 
     def manifest(self, root: Path | None, run_seed: int) -> Manifest:
         """Read the data set and apply the settings. Faulty labels are refused before any image is read."""
+        samples = self.checked_samples(root, run_seed)
+        if samples.doubts:
+            raise UserError(samples.doubts[0])
+        if samples.unread and not self.skip_missing:
+            raise UserError(f"{root}: {samples.unread[0]}. To go on without them, pass --data.skip_missing true.")
+        samples = self.labelled(replace(samples, notes=(*samples.notes, *samples.unread)))
+        manifest = self._choose_rows(self._encode(samples), samples)
+        return self.finish(self.fit_inputs(manifest, samples), samples, run_seed)
+
+    def checked_samples(self, root: Path | None, run_seed: int) -> Samples:
+        """What `read` gives, checked, with its whole numbers and truth values as text."""
         samples = self.read(root, run_seed)
-        if samples.table.empty:
+        table = samples.table
+        if table.empty:
             raise UserError(f"The label files of {self.name} list no samples.")
-        if len(repeated := samples.table["id"][samples.table["id"].duplicated()]):
+        if "id" not in table or "split" not in table or len(table) != len(samples.inputs):
+            raise UserError(
+                f"{type(self).__name__}.read must give the columns id and split, and an input for each row."
+            )
+        typed = [name for name in table if _is_typed(table[name], samples.inputs.are_images)]
+        table = table.assign(**{name: as_text(table[[name]]).iloc[:, 0].to_numpy() for name in typed})
+        if len(repeated := table["id"][table["id"].duplicated()]):
             raise UserError(f"{self.name} lists these samples more than once: {some(repeated)}.")
-        samples = self._labelled(samples) if self.stored is None else _as_stored(samples, self.stored)
-        manifest = self._encode(samples)
+        if foreign := set(table["split"]) - set(SPLITS):
+            raise UserError(f"{self.name} has the split {some(foreign)}, and each must be one of {some(SPLITS)}.")
+        return replace(samples, table=table)
+
+    def settled(self, schema: Schema) -> "DataSet":
+        """The data set with settings that leave nothing open that this run's schema has settled."""
+        return self
+
+    def assemble(self, samples: Samples, target: np.ndarray, group: np.ndarray, schema: Schema) -> Manifest:
+        """The manifest of samples with these labels, and with the twins that come with them."""
+        table = samples.table.reset_index(drop=True)
+        people = table["id"] if samples.people is None else samples.people
+        manifest = Manifest(
+            self.name,
+            table[["id", "split"]].assign(target=target, group=group),
+            table.drop(columns=["id", "split"]),
+            samples.inputs,
+            schema,
+            notes=samples.notes,
+            terms=self.terms,
+            face=None if self.inject else samples.face,
+            editor={} if self.inject else self.editor,
+            people=people.to_numpy(object),
+            reading=dict(samples.reading),
+        )
         for edits in samples.edits:
             if not edits.conflict(manifest):
                 manifest = attach(manifest, edits)
-        manifest = self.fit_inputs(self._choose_rows(manifest, samples), samples)
+        return manifest
+
+    def finish(self, manifest: Manifest, samples: Samples, run_seed: int) -> Manifest:
+        """Encode the inputs as the schema says, and add any injected attributes and decisions."""
         if self.inject:
             manifest = inject(manifest, self.inject, run_seed)
         if self.decision_maker:
             manifest = attach_decisions(manifest, self.decision_maker, self.side_information, self.seed)
-        return manifest if self.stored is None else replace(manifest, notes=self.stored.notes)
+        return manifest
 
     @property
     def group_columns(self) -> list[str]:
@@ -151,81 +197,87 @@ class DataSet(ABC):
 
     def encode_target(self, column: pd.Series, order: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
         """The target of each row, and the classes."""
-        if self.stored:
-            return codes_of(column, Vocabulary(self.stored.schema.classes)), self.stored.schema.classes
         positive = self.positive
         if isinstance(positive, bool):  # YAML reads yes and no so.
             word = "yes" if positive else "no"
             positive = word if word in {cell.casefold() for cell in column.unique()} else str(positive)
         return encode_target(column, split_names(self.classes) or order, positive, notes)
 
+    def encode_groups(
+        self, table: pd.DataFrame, columns: list[str], orders: Mapping[str, Sequence[str]], notes: list[str]
+    ) -> tuple[np.ndarray, list[list[str]]]:
+        """The group of each row, and each group's values in these columns."""
+        return encode_groups(table[columns], orders, self.null_words, notes)
+
     def fit_inputs(self, manifest: Manifest, samples: Samples) -> Manifest:
-        """Fit any preprocessing, on the training rows that the subsample has left."""
+        """Add to the schema any preprocessing, fitted on the training rows that the subsample has left."""
         return manifest
 
-    def _labelled(self, samples: Samples) -> Samples:
+    def find_copies(self, manifest: Manifest, samples: Samples) -> Manifest:
+        """Give the manifest its `contents`, if copies may differ in their bytes."""
+        return manifest
+
+    def without_copies(self, manifest: Manifest, parted: np.ndarray) -> Manifest:
+        """Leave out the marked samples, which have a copy in a later split."""
+        kind = "images" if manifest.inputs.are_images else "rows"
+        note = f"left out: {parted.sum():,} {kind} that are copies of a test or validation sample"
+        return manifest.take(np.flatnonzero(~parted)).with_notes(f"{note} ({some(manifest.frame['id'][parted], 3)})")
+
+    def labelled(self, samples: Samples) -> Samples:
         """The samples that have a target."""
         target = samples.table[choose(self.target, samples.table.columns.drop(["id", "split"]), "column")]
         if target.dtype.kind == "f":
             lacking = target.isna().to_numpy()
         else:
-            nulls = null_labels(list(target.unique()), self.null_words) - set(split_names(self.classes))
-            lacking = target.isin(nulls).to_numpy()
-        if not lacking.any():
-            return samples
-        if not self.skip_missing or lacking.all():
+            cells = list(target.unique())
+            if self.missing is None and not self.classes and (doubtful := doubtful_labels(cells)):
+                raise UserError(
+                    f"The target {doubtful[0]!r} of {target.name} may be a class, or mean that there is no label. Pass "
+                    f"--data.missing={quote(','.join(doubtful))} for no label, or --data.missing='' for a class."
+                )
+            lacking = target.isin(null_labels(cells, self.null_words) - set(split_names(self.classes))).to_numpy()
+        if lacking.all() or (lacking.any() and not self.skip_missing):
             first = f", the first on line {target.index[lacking.argmax()]}" if target.index.name == "line" else ""
             raise UserError(
                 f"{samples.where or self.name}: {lacking.sum():,} rows have no {target.name}{first}: "
                 f"{some(samples.table['id'][lacking])}. Label them, or pass --data.skip_missing true to leave them out."
             )
-        note = f"left out: {lacking.sum():,} rows without a target"
-        return replace(samples.take(np.flatnonzero(~lacking)), notes=(*samples.notes, note))
+        return samples.without(lacking, "rows without a target")
 
     def _encode(self, samples: Samples) -> Manifest:
-        table, notes = samples.table.reset_index(drop=True), list(samples.notes)
-        attributes = table.drop(columns=["id", "split"])
-        target = choose(self.target, attributes, "column")
-        target_codes, classes = self.encode_target(table[target], samples.orders.get(target, ()), notes)
-        frame = table[["id", "split"]].assign(target=target_codes, group=0)
-        positive = None if self.positive is None else classes[1]
-        schema = Schema(target, classes, [], [], positive=positive, **samples.decided)
+        labels, notes = samples.table.drop(columns=["id", "split"]), list(samples.notes)
+        name = choose(self.target, labels, "column")
+        target, classes = self.encode_target(labels[name], samples.orders.get(name, ()), notes)
+        schema = Schema(
+            name, classes, [], [], positive=None if self.positive is None else classes[1], **samples.decided
+        )
+        group = np.zeros(len(labels), np.int64)
         if not self.inject:
-            columns = list(dict.fromkeys(choose(name, attributes, "column") for name in self.group_columns))
-            if target in columns or not columns:
-                raise UserError(f"The group needs at least one column, and cannot include the target, {target}.")
-            if self.stored:
-                values, find = self.stored.schema.group_values, cache(self.stored.schema.find_group)
-                frame["group"] = [find(row) for row in table[columns].itertuples(index=False, name=None)]
-            else:
-                frame["group"], values = encode_groups(table[columns], samples.orders, self.null_words, notes)
+            columns = list(dict.fromkeys(choose(column, labels, "column") for column in self.group_columns))
+            if name in columns or not columns:
+                raise UserError(f"The group needs at least one column, and cannot include the target, {name}.")
+            group, values = self.encode_groups(labels, columns, samples.orders, notes)
             schema = replace(schema, group_columns=columns, group_values=values)
-        about: Settings = {"notes": tuple(notes), "terms": self.terms, "reading": dict(samples.reading)}
-        manifest = Manifest(self.name, frame, attributes, samples.inputs, schema, **about)
-        return manifest if self.inject else replace(manifest, face=samples.face, editor=self.editor)
+        return self.assemble(replace(samples, notes=tuple(notes)), target, group, schema)
 
     def _choose_rows(self, manifest: Manifest, samples: Samples) -> Manifest:
-        """Draw the missing splits and the subsample, with each person and each image in one split."""
-        people = manifest.frame["id"] if samples.people is None else samples.people
-        manifest = replace(manifest, people=people.to_numpy(object))
-        if samples.draw and self.stored is None:
+        """Draw the missing splits and the subsample, with each person and each sample's copies in one split."""
+        manifest = self.find_copies(manifest, samples)
+        if samples.draw:
             manifest = _draw_splits(manifest, samples.draw)
-        if self.skip_missing and isinstance(manifest.inputs, Encoded):
-            manifest = _skip_missing(manifest, manifest.inputs)
-        if self.stored is None:
-            if self.subsample:
-                rows = subsample(manifest.frame, self.subsample, self.seed)
-                manifest = _keep(manifest, rows, "a subsample of {} of {}")
-            if manifest.inputs.are_images:
-                manifest = without_parted_copies(manifest)
-                require_twins_apart(manifest)
+        if self.skip_missing:
+            manifest = present_files(manifest)
+        if self.subsample:
+            manifest = _keep(manifest, subsample(manifest.frame, self.subsample, self.seed), "a subsample of {} of {}")
+        if (parted := parted_copies(manifest)).any():
+            manifest = self.without_copies(manifest, parted)
+        require_twins_apart(manifest)
         if unknown := (manifest.frame["group"] == MISSING).sum():
             manifest = manifest.with_notes(
                 f"{unknown:,} of {len(manifest):,} samples have no known group: they train, and count in no gap by "
                 f"{', '.join(manifest.schema.group_columns)}"
             )
-        units = _units(manifest)  # Not those of the draw: a row that was left out may have tied two others.
-        return replace(manifest, people=None if units.is_unique else units.to_numpy(object))
+        return with_units(manifest)  # Not those of the draw: a row that was left out may have tied two others.
 
 
 def subset_note(count: int, whole: int) -> tuple[str, ...]:
@@ -233,10 +285,32 @@ def subset_note(count: int, whole: int) -> tuple[str, ...]:
     return (f"subset: {count:,} of the published {whole:,} samples",) if count < whole else ()
 
 
-def _as_stored(samples: Samples, stored: Stored) -> Samples:
-    """The samples that a run had, in its splits."""
-    split = samples.table["id"].map(dict(zip(stored.samples["id"], stored.samples["split"], strict=True)))
-    return replace(samples, table=samples.table.assign(split=split)).take(np.flatnonzero(split.notna()))
+def with_units(manifest: Manifest) -> Manifest:
+    """The manifest whose `people` also tie copies together, and are None if every row stands alone."""
+    units = _units(manifest)
+    return replace(manifest, people=None if units.is_unique else units.to_numpy(object))
+
+
+def present_files(manifest: Manifest) -> Manifest:
+    """Leave out the samples whose image is absent, and the twins whose file is."""
+    if not isinstance(images := manifest.inputs, Encoded):
+        return manifest
+    if not len(present := images.present()):
+        names = some(map(images.name, range(len(images))))
+        raise UserError(f"All {len(images):,} images of {manifest.name} are missing: {names}.")
+    manifest = _keep(manifest, present, "the {} of {} samples whose image is present")
+    for role, twins in manifest.twins.items():
+        if isinstance(twins.edited, Files) and len(kept := twins.edited.present()) < len(twins.rows):
+            note = f"the {len(kept):,} of {len(twins.rows):,} {role} twins whose image is present"
+            manifest = replace(manifest, twins=manifest.twins | {role: twins.take(kept)}).with_notes(note)
+    return manifest
+
+
+def _is_typed(column: pd.Series, of_images: bool) -> bool:
+    """Whether a column holds anything but text. A table of features keeps its floats, which are measurements."""
+    if column.dtype.kind == "f":
+        return of_images
+    return column.hasnans or not all(isinstance(cell, str) for cell in column.unique())
 
 
 def _draw_splits(manifest: Manifest, draw: Draw) -> Manifest:
@@ -250,24 +324,11 @@ def _draw_splits(manifest: Manifest, draw: Draw) -> Manifest:
 
 
 def _units(manifest: Manifest) -> pd.Series:
-    """For each row, a key that it shares with its person's rows, and with those whose image or twin is the same."""
+    """For each row, a key that it shares with its person's rows, and with those whose content or twin is the same."""
     keys = pd.Series(manifest.people, dtype=object)
-    if not manifest.inputs.are_images:
+    if not manifest.inputs.are_images and manifest.contents is None:
         return keys
     return join_keys(keys, pd.concat(contents(manifest)))
-
-
-def _skip_missing(manifest: Manifest, images: Encoded) -> Manifest:
-    """Leave out the samples whose image is absent, and the twins whose file is."""
-    if not len(present := images.present()):
-        names = some(map(images.name, range(len(images))))
-        raise UserError(f"All {len(images):,} images of {manifest.name} are missing: {names}.")
-    manifest = _keep(manifest, present, "the {} of {} samples whose image is present")
-    for role, twins in manifest.twins.items():
-        if isinstance(twins.edited, Files) and len(kept := twins.edited.present()) < len(twins.rows):
-            note = f"the {len(kept):,} of {len(twins.rows):,} {role} twins whose image is present"
-            manifest = replace(manifest, twins=manifest.twins | {role: twins.take(kept)}).with_notes(note)
-    return manifest
 
 
 def _keep(manifest: Manifest, rows: np.ndarray, note: str) -> Manifest:

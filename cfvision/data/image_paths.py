@@ -1,8 +1,10 @@
 """From a label file's column of names to the image files."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -11,9 +13,11 @@ import pandas as pd
 
 from cfvision.data.images import SUFFIXES, visible_files
 from cfvision.errors import UserError, choose, some
+from cfvision.utils.vocabulary import spell
 
 IMAGE_COLUMNS = ("image", "path", "file", "filename", "image_path", "file_name")
 PROBED, DEPTH = 50, 3
+FIELD = re.compile(r"\{(?::0(\d\d?)d?)?\}")
 OPTIONS = "Say where they are with --data.folder DIR, and give --data.suffix .jpg if their names lack one."
 
 
@@ -28,11 +32,13 @@ class ImagePaths:
         table: The label file.
         folders: The folders to look in instead. A relative one starts at the file's own, if it is there.
         suffix: What to add to each name.
+        pattern: Where each name stands in its file's: `img_{}.png`, or `{:06d}.jpg` for six digits.
     """
 
     table: Path
     folders: Sequence[str] = ()
     suffix: str = ""
+    pattern: str | None = None
 
     def __post_init__(self) -> None:
         beside = self.table.parent
@@ -41,6 +47,8 @@ class ImagePaths:
             raise UserError(f"data.folder is {absent[0]}, and there is no such folder, here or in {beside}.")
         self.bases = [base.absolute() for base in self.bases] or [beside]
         self.suffix = f".{self.suffix}" if self.suffix.isalnum() else self.suffix
+        if self.pattern and not FIELD.search(self.pattern):
+            raise UserError(f"data.pattern is {self.pattern}, and needs {{}} or {{:06d}} where a row's name goes.")
 
     def column(self, table: pd.DataFrame, setting: str | None, others: Collection[str] = ()) -> str:
         """The column of images: the one named, one with a usual heading, or the one whose cells name files."""
@@ -53,7 +61,8 @@ class ImagePaths:
         found = found or [name for name in distinct if table[name].is_unique and self._search(_probe(table[name]))]
         if len(found) != 1:
             fault = f"Each of {some(found)} names images" if found else f"None of {some(names, 20)} names an image here"
-            raise UserError(f"{self.table}: {fault}. Name the column with --data.image COLUMN. {OPTIONS}")
+            advice = next(filter(None, (self._pattern_advice(table[name]) for name in distinct if not found)), OPTIONS)
+            raise UserError(f"{self.table}: {fault}. Name the column with --data.image COLUMN. {advice}")
         return found[0]
 
     def __call__(self, column: pd.Series) -> list[str]:
@@ -64,15 +73,33 @@ class ImagePaths:
         if len(self.bases) == 1 and (base := self._base(column)):
             return [str(base / name) for name in names]
         found = self._search(column.tolist())
-        if not found and not any(PurePosixPath(name).suffix.lower() in SUFFIXES for name in names[:PROBED]):
-            raise UserError(f"None of the images that {self.table} lists is found, such as {names[0]}. {OPTIONS}")
+        if not found:
+            advice = self._pattern_advice(column)
+            if advice or not any(PurePosixPath(cell).suffix.lower() in SUFFIXES for cell in _probe(column)):
+                raise UserError(f"No image that {self.table} lists is found, such as {names[0]}. {advice or OPTIONS}")
         for name, paths in found.items():
             if len(paths) > 1:
                 raise UserError(f"The image {name} of {self.table} could be {' or '.join(paths[:2])}. {OPTIONS}")
         return [found[name][0] if name in found else str(self.bases[0] / name) for name in names]
 
     def _name(self, cell: str) -> str:
-        return cell.replace("\\", "/") + ("" if cell.lower().endswith(self.suffix.lower()) else self.suffix)
+        name = cell.replace("\\", "/")
+        if self.pattern:
+            stem = spell(name.rpartition(".")[0] if PurePosixPath(name).suffix.lower() in SUFFIXES else name)
+            name = FIELD.sub(lambda field: stem.zfill(int(field[1] or 0)), self.pattern)
+        return name if name.lower().endswith(self.suffix.lower()) else name + self.suffix
+
+    def _pattern_advice(self, column: pd.Series) -> str:
+        """The pattern under which most of the names would be found, if the images' own names suggest one."""
+        cells, files = _probe(column), [name for name in self._images if PurePosixPath(name).suffix.lower() in SUFFIXES]
+        for name in files[:: max(1, len(files) // 5)]:
+            for digits in re.finditer(r"\d+", name):
+                for field in "{}", f"{{:0{len(digits[0])}d}}":
+                    trial = copy(self)
+                    trial.pattern = name[: digits.start()] + field + name[digits.end() :]
+                    if 2 * len(trial._search(cells)) > len(cells):
+                        return f"There is {name}: if the numbers correspond, pass --data.pattern '{trial.pattern}'."
+        return ""
 
     def _base(self, column: pd.Series) -> Path | None:
         names = [self._name(cell) for cell in _probe(column)]

@@ -9,9 +9,11 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps
 
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
+from cfvision.utils.guard import is_output, written_names
+from cfvision.utils.tables import is_table
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS, MAX_ASPECT = 80_000_000, 100
 MAX_DEPTH = 32
 FULL_WHITE = 2**16 - 1
 LEAST_BRIGHTEST = 0.25  # An image whose brightest pixel is below this share of white probably has 14 bits or fewer.
@@ -48,12 +50,20 @@ def open_image(
     except UserError:
         raise
     except (OSError, SyntaxError, ValueError) as error:
-        reason = "missing" if isinstance(error, FileNotFoundError) else "corrupt or not an image"
+        reason = (
+            "missing"
+            if isinstance(error, FileNotFoundError)
+            else "corrupt or not an image (of the types that Pillow reads)"
+        )
         raise UserError(f"{name} is {reason}") from None
 
 
 def as_viewed(image: Image.Image, name: object, white: int | None = None) -> Image.Image:
     """An image in memory as `open_image` would give it."""
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        raise UserError(
+            f"{name} is {image.width:,} × {image.height:,}, over the limit of {MAX_ASPECT} to 1 for its sides"
+        )
     return _rgb(_eight_bit(ImageOps.exif_transpose(image), name, white))
 
 
@@ -70,17 +80,34 @@ def image_files(folder: Path) -> list[Path]:
 
 
 def visible_files(folder: Path, depth: int = MAX_DEPTH) -> list[Path]:
-    """The files in so many levels of a folder, in order of name, but for hidden ones. Links are followed."""
+    """The files in so many levels of a folder, in order of name, but for hidden ones and cfvision's own.
+
+    Links are followed.
+    """
     files, waiting = [], deque([(folder, [folder.resolve()])])
     while waiting:
         parent, above = waiting.popleft()
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(parent) as entries:
-            for entry in (entry for entry in entries if not entry.name.startswith((".", "~$", "__MACOSX"))):
+            ours = written_names(parent)
+            for entry in entries:
+                if entry.name.startswith((".", "~$", "__MACOSX")) or entry.name in ours:
+                    continue
                 if not entry.is_dir():
                     files.append(parent / entry.name)
-                elif len(above) < depth and (real := Path(entry).resolve()) not in above:
+                elif len(above) < depth and (real := Path(entry).resolve()) not in above and not is_output(real):
                     waiting.append((parent / entry.name, [*above, real]))
     return sorted(files, key=lambda path: path.parts)
+
+
+def require_apart(out: Path, root: Path | None) -> None:
+    """Refuse a folder for results that holds part of the data under `root`, since readers pass over such folders."""
+    inside = root is not None and root.is_dir() and out.resolve().is_relative_to(root.resolve())
+    if inside and not is_output(out) and (files := [path for path in visible_files(out) if _is_data(path)]):
+        raise UserError(f"{out} is part of the data, and holds {some(files, 2)}. Choose a new folder as --out.")
+
+
+def _is_data(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES or is_table(path)
 
 
 def _eight_bit(image: Image.Image, name: object, white: int | None) -> Image.Image:

@@ -7,7 +7,7 @@ from typing import Any
 
 from cfvision.config.presets import Settings, preset_path, read_yaml
 from cfvision.config.settings import build, merge
-from cfvision.data.dataset import DataSet, Stored
+from cfvision.data.dataset import DataSet
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 
@@ -32,10 +32,7 @@ def data_root(root: Path | str | None) -> Path | None:
     return Path(chosen).expanduser().absolute() if chosen else None
 
 
-def load_manifest(
-    settings: Mapping[str, Any], root: Path | str | None, seed: int = 0, stored: Stored | None = None
-) -> Manifest:
-    """Read a data set. `seed` is the run's, which deals injected attributes. With `stored`, it is as a run had it."""
+def load_manifest(settings: Mapping[str, Any], root: Path | str | None, seed: int = 0) -> Manifest:
+    """Read a data set. `seed` is the run's, which deals injected attributes."""
     dataset: DataSet = build(settings, DataSet, "data")
-    dataset.stored = stored
     return dataset.manifest(data_root(root), seed)

@@ -145,6 +145,7 @@ class Manifest:
         people: For each row, a name that it shares with the other rows of its person, and with copies of its image.
             None if every row stands alone.
         reading: How the files were read, by topic.
+        contents: For a user's own data, a hash that a row shares with its copies, however they were saved.
     """
 
     name: str
@@ -160,6 +161,7 @@ class Manifest:
     editor: dict[str, Any] = field(default_factory=dict)
     people: NDArray[np.object_] | None = None
     reading: dict[str, str] = field(default_factory=dict)
+    contents: NDArray[np.object_] | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -197,6 +199,7 @@ class Manifest:
             twins={role: twins.within(rows) for role, twins in self.twins.items()},
             extras={name: values[rows] for name, values in self.extras.items()},
             people=None if self.people is None else self.people[rows],
+            contents=None if self.contents is None else self.contents[rows],
         )
 
     def counts(self) -> list[dict[str, Any]]:

@@ -43,7 +43,9 @@ def list_images(
             listing = _read_listing(path, schema, data)
             groups = [group or ""] * len(listing.table)
             if needs_groups and (not group or "group" in listing.table):
-                groups = _listed_groups(_with_conditions(listing.table, path, schema, data), path, group, schema)
+                groups = _listed_groups(
+                    _with_conditions(listing.table, listing.origin, schema, data), path, group, schema
+                )
             if isinstance(listing.images, Files):
                 rows += zip(listing.images.paths, groups, strict=True)
             elif len(paths) == 1:
@@ -64,22 +66,22 @@ def list_images(
     return pd.DataFrame(rows, columns=["image", "group"]), Files([image for image, _ in rows], data.get("white"))
 
 
-def _with_conditions(table: pd.DataFrame, path: Path, schema: Schema, data: Mapping[str, Any]) -> pd.DataFrame:
+def _with_conditions(table: pd.DataFrame, where: object, schema: Schema, data: Mapping[str, Any]) -> pd.DataFrame:
     """The table with each group column that is a condition on one of its columns, such as `age>=40`."""
     missing = None if data.get("missing") is None else split_names(data["missing"])
     for name in schema.group_columns:
         condition = None if name in table else Condition.parse(name)
         if condition and fold(condition.column) in map(fold, table):
-            table = table.assign(**{name: condition(table[choose(condition.column, table, "column")], path, missing)})
+            table = table.assign(**{name: condition(table[choose(condition.column, table, "column")], where, missing)})
     return table
 
 
 def _listed_groups(table: pd.DataFrame, path: Path, given: str | None, schema: Schema) -> list[str]:
     """Each row's group. Where both the column `group` and the run's own columns give one, they must agree."""
-    own = _spelled(table, schema.group_columns, schema)
-    stated = own if "group" in schema.group_columns and own else _spelled(table, ["group"], schema)
-    if stated and own:
-        for line, first, second in zip(table.index, stated, own, strict=True):
+    trained = _spelled(table, schema.group_columns, schema)
+    stated = trained if "group" in schema.group_columns and trained else _spelled(table, ["group"], schema)
+    if stated and trained:
+        for line, first, second in zip(table.index, stated, trained, strict=True):
             if fold(first) != fold(second):
                 raise UserError(
                     f"{path}, line {line}: the column group says {first!r}, and the run's own "
@@ -87,7 +89,7 @@ def _listed_groups(table: pd.DataFrame, path: Path, given: str | None, schema: S
                 )
     if stated:
         return [name or given or "" for name in stated]
-    return own if own and not given else [given or ""] * len(table)
+    return trained if trained and not given else [given or ""] * len(table)
 
 
 def _spelled(table: pd.DataFrame, columns: list[str], schema: Schema) -> list[str]:
@@ -108,7 +110,8 @@ def _read_listing(path: Path, schema: Schema, data: Mapping[str, Any]) -> Listin
     """By the first reading that finds the images: in the run's column or a usual one, nearby or as in training."""
     plain = Layout(white=data.get("white"))
     trained = replace(plain, folders=split_names(data.get("folder")), suffix=data.get("suffix", ""))
-    layouts = [replace(own, image=column) for column in (schema.image_column, None) for own in (plain, trained)]
+    trained = replace(trained, pattern=data.get("pattern"))
+    layouts = [replace(base, image=column) for column in (schema.image_column, None) for base in (plain, trained)]
     fallback: Listing | UserError = UserError()
     for layout in layouts:
         try:

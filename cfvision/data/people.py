@@ -43,14 +43,19 @@ def person_keys(names: pd.Series, ids: pd.Series) -> pd.Series:
     return names.map({name: spelling[key] for name, key in keys.items()}).where(known, "row " + ids).astype(object)
 
 
-def require_one_split(split: pd.Series, keys: pd.Series, column: str, where: object) -> None:
-    """Refuse a person who has rows in two splits."""
-    spread = split.groupby(keys.to_numpy()).nunique()
-    if (spread > 1).any():
-        raise UserError(
-            f"{where} has these values of {column} in two splits: {some(spread.index[spread > 1])}. "
-            "Pass --data.split none to have them drawn by person, or --data.identity none if these are no people."
-        )
+def find_people(names: pd.DataFrame, ids: pd.Series, split: pd.Series, where: object) -> pd.Series | None:
+    """One key for the rows that any of these columns ties together. A person with rows in two splits is refused."""
+    people = None
+    for name, column in names.items():
+        keys = person_keys(column, ids)
+        spread = split.groupby(keys.to_numpy()).nunique()
+        if (spread > 1).any():
+            raise UserError(
+                f"{where} has these values of {name} in two splits: {some(spread.index[spread > 1])}. "
+                "Pass --data.split none to have them drawn by person, or --data.identity none if these are no people."
+            )
+        people = keys if people is None else join_keys(people, keys)
+    return people
 
 
 def join_keys(keys: pd.Series, ties: pd.Series) -> pd.Series:

@@ -1,18 +1,21 @@
 """Where a manifest's inputs come from: image files, or arrays in memory."""
 
 import hashlib
+import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfvision.data.cache import cached_reader
+from cfvision.data.cache import CacheFull, cached_array, cached_reader, decode_all
 from cfvision.data.hashes import file_hashes
 from cfvision.data.images import as_viewed, open_image, square
 from cfvision.errors import UserError, some
@@ -110,14 +113,35 @@ class Encoded(ImageSource):
 
     def present(self) -> Rows:
         """The positions of the images that exist."""
-        return np.flatnonzero([bool(own) for own in self.hashes])
+        return np.flatnonzero(list(map(bool, self.hashes)))
+
+    @cached_property
+    def pixel_hashes(self) -> list[str]:
+        """What each image is known by, however it was saved. One that cannot be read keeps the hash of its bytes."""
+
+        def digest(row: int, side: int) -> NDArray[np.uint8]:
+            with suppress(UserError):
+                image = self.image(row)
+                return np.frombuffer(hashlib.sha256(str(image.size).encode() + image.tobytes()).digest(), np.uint8)
+            return np.zeros(32, np.uint8)
+
+        key, count = ("pixels", stable_hash(self.hashes), self.white, PIL.__version__), len(self)
+        try:
+            stored = cached_array(key, (count, 32), np.uint8, lambda file: decode_all(digest, count, 0, file))
+            digests = stored(np.arange(count))
+        except CacheFull:
+            decode_all(digest, count, 0, memory := io.BytesIO())
+            digests = np.frombuffer(memory.getvalue(), np.uint8).reshape(count, 32)
+        return [found.tobytes().hex() if found.any() else self.hashes[row] for row, found in enumerate(digests)]
 
     @cached_property
     def digest(self) -> str:
-        if missing := [self.name(row) for row, own in enumerate(self.hashes) if not own]:
+        if missing := [self.name(row) for row, digest in enumerate(self.hashes) if not digest]:
+            advice = "Restore them, or, for a partial copy of a data set, pass --data.skip_missing true."
+            if len(missing) == len(self):
+                advice = "Check the folder, and the names under which they are listed."
             raise UserError(
-                f"{len(missing):,} of {len(self):,} images are missing or unreadable: {some(missing)}. "
-                "Restore them, or, for a partial copy of a data set, pass --data.skip_missing true."
+                f"{len(missing):,} of {len(self):,} images are missing or unreadable: {some(missing)}. {advice}"
             )
         digest = hashlib.sha256(bytes.fromhex("".join(self.hashes))).hexdigest()
         return stable_hash(digest, self.white) if self.white else digest

@@ -62,13 +62,15 @@ class FairDataModule(LightningDataModule):
         **settings: Any,
     ) -> None:
         super().__init__()
-        datasets = {name: own for name, own in {"train": train, "val": val, "test": test}.items() if own is not None}
+        splits = {"train": train, "val": val, "test": test}
+        datasets = {name: dataset for name, dataset in splits.items() if dataset is not None}
         if (data is None) == (not datasets) or isinstance(data, Dataset):
             raise UserError("Give FairDataModule a data set's name or CSV, or else Datasets as train=, val= and test=.")
         self._given: Manifest | None = None
         if datasets:
-            own = TorchDatasets(name="custom", target="target", group="group", datasets=datasets)
-            self._given = own.manifest(None, seed)
+            missing = resolve({"data": "custom"}, settings).data["missing"]
+            given = TorchDatasets(name="custom", target="target", group="group", missing=missing, datasets=datasets)
+            self._given = given.manifest(None, seed)
             self.layers = [_dataset_settings(self._given)]
         else:
             assert data is not None
@@ -191,5 +193,5 @@ def _require_unit_range(manifest: Manifest, config: RunConfig) -> None:
 def _dataset_settings(manifest: Manifest) -> Settings:
     """The defaults for Datasets: their own size, and no augmentation besides their transforms."""
     assert isinstance(manifest.inputs, Items)
-    own = {"image_size": manifest.inputs.side} if manifest.inputs.are_images else {"backbone": "mlp"}
-    return merge({"data": "custom", "augment": {"crop": 1.0, "flip": False}}, own)
+    size = {"image_size": manifest.inputs.side} if manifest.inputs.are_images else {"backbone": "mlp"}
+    return merge({"data": "custom", "augment": {"crop": 1.0, "flip": False}}, size)

@@ -1,24 +1,27 @@
 """The run folder. Reading one needs no torch."""
 
-import os
 import platform
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
+from pydantic import BaseModel
 
 from cfvision.audit import audit, read_predictions
 from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.config.migrations import format_1_part_versions, later_corrections, upgrade_info, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
+from cfvision.config.settings import validate
 from cfvision.data.manifest import Schema
 from cfvision.data.pairs.quality import with_screening
-from cfvision.errors import UserError, some
+from cfvision.errors import UserError
 from cfvision.utils.files import check_format, read_versioned, write_json, write_text
+from cfvision.utils.guard import require_vacant
 from cfvision.utils.tables import read_table
 
 FORMAT = 3
@@ -27,6 +30,38 @@ CONFIG_HEADER = """\
 # Every part is written out, so the names of the method, backbone and data here are only labels.
 # To try another with these settings, pass this file as --config, with --method, --backbone or --data.
 """
+
+
+class RunRecord(BaseModel, extra="allow", frozen=True):
+    """`run.json`, in today's form.
+
+    Attributes:
+        format: The format that it was stored in.
+        task: The fields of the model's `Task`, with the `schema`.
+        fingerprint: Hashes of the `labels`, `inputs` and `pairs`, and of any `teacher`.
+        precision: What it was trained in.
+        part_versions: The versions of its parts, where they were above 1. Format 1 has none.
+        terms: The data set's terms of use.
+        reading: How the data's files were read, by topic.
+        notes: What a reader of its results must know.
+        pair_notes: The same for its pairs.
+        reviews: The state of each pair folder's review.
+        data: What was known of its pairs' quality.
+        versions: Those of Python and the libraries.
+    """
+
+    format: int
+    task: dict[str, Any]
+    fingerprint: dict[str, str]
+    precision: str = "float32"
+    part_versions: dict[str, Any] = {}
+    terms: str = ""
+    reading: dict[str, str] = {}
+    notes: list[str] = []
+    pair_notes: list[str] = []
+    reviews: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    versions: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -74,6 +109,11 @@ class RunFolder:
             raise UserError(f"The run in {self.path} has not finished. Repeat its command to carry on.")
         return self
 
+    @cached_property
+    def record(self) -> RunRecord:
+        """`run.json`, read and migrated once."""
+        return validate(RunRecord, self.info(), str(self.path / "run.json"))
+
     def info(self) -> dict[str, Any]:
         """`run.json`: the task, the data's fingerprint and notes, and library versions."""
         return upgrade_info(read_versioned(self.path / "run.json", FORMAT))
@@ -86,12 +126,14 @@ class RunFolder:
 
     def part_versions(self) -> dict[str, int]:
         """The versions that the run's parts had, where they were above 1."""
-        info = self.info()
-        return dict(info["part_versions"]) if info["format"] > 1 else format_1_part_versions(info, self.settings())
+        record = self.record
+        return (
+            dict(record.part_versions) if record.format > 1 else format_1_part_versions(dict(record), self.settings())
+        )
 
     def schema(self) -> Schema:
         """The classes and groups."""
-        return Schema(**self.info()["task"]["schema"])
+        return Schema(**self.record.task["schema"])
 
     def achieved(self) -> dict[str, dict[str, float | None]]:
         """What the run's parts reported for each split, such as a bound and its achieved value."""
@@ -99,11 +141,10 @@ class RunFolder:
 
     def corrections(self) -> list[str]:
         """What later releases have corrected in runs such as this one."""
-        info = self.info()
-        return later_corrections(info, self.settings()) if info["format"] < FORMAT else []
+        return later_corrections(dict(self.record), self.settings()) if self.record.format < FORMAT else []
 
     def samples(self) -> pd.DataFrame:
-        """Each sample's `id`, `split` and, since format 3, `hash`."""
+        """The data's `sample_record`. Format 3 added `hash`, and releases after 0.5.0 the labels and people."""
         return read_table(self.path / "samples.csv", ("id", "split"), ("hash",))
 
     def read_predictions(self, split: str) -> pd.DataFrame:
@@ -118,16 +159,14 @@ class RunFolder:
 
     def audit(self, split: str = "test", intervals: bool = True, **keywords: Any) -> dict[str, Any]:
         """Measure a split's saved predictions. `keywords` are those of `audit`."""
-        info = self.info()
-        notes = [*self.corrections(), *info["notes"], *info["pair_notes"]]
+        notes = [*self.corrections(), *self.record.notes, *self.record.pair_notes]
         result = audit_frame(self.read_predictions(split), self.schema(), notes, intervals, **keywords)
-        return with_pair_quality(result, with_screening(info.get("data", {})) if split == "test" else {})
+        return with_pair_quality(result, with_screening(self.record.data) if split == "test" else {})
 
     def require_vacant(self) -> None:
         """Refuse a folder in which a new run would overwrite something."""
         names = *(path.name for path in self.records if path.parent == self.path), "checkpoints", "teacher"
-        if taken := [name for name in names if os.path.lexists(self.path / name)]:
-            raise UserError(f"{self.path} holds {some(taken)} but no run. Choose another --out.")
+        require_vacant(self.path, *names)
 
     def start(self, settings: Settings, info: dict[str, Any]) -> None:
         """Record what the run is."""

@@ -18,6 +18,8 @@ from cfvision.errors import UserError, some
 from cfvision.utils.files import atomic, cache_folder, file_hash
 
 RECORD = ".cfvision-written"
+OUTPUTS = ("run.json", "pairs.json", "editor.json", "plan.json", "audit.json")
+"""The files by which a folder of results is known."""
 
 
 def require_replaceable(*paths: Path, overwrite: bool | None = None, inputs: Iterable[Path] = ()) -> None:
@@ -90,7 +92,17 @@ def is_ours(path: Path) -> bool:
 
 def was_written(path: Path) -> bool:
     """Whether cfvision wrote a file of this name here, whatever became of it. Some are there for users to extend."""
-    return bool(_noted(path))
+    return path.name in written_names(path.parent)
+
+
+def written_names(folder: Path) -> set[str]:
+    """The names in a folder's record."""
+    return {name for name, _ in _record(folder)}
+
+
+def is_output(folder: Path) -> bool:
+    """Whether a folder is a run, a pair folder, an editor, a table or an audit."""
+    return any(isinstance(_json_object(folder / name).get("format"), int) for name in OUTPUTS)
 
 
 def adopt(*paths: Path) -> None:
@@ -115,9 +127,16 @@ def _note(path: Path, digest: str) -> None:
 
 def _noted(path: Path) -> set[str]:
     """Every hash that cfvision has written under this name."""
-    record, ending = path.parent / RECORD, f" {json.dumps(path.name)}"
-    lines = record.read_text("utf-8", "replace").splitlines() if record.exists() else []
-    return {line.removesuffix(ending) for line in lines if line.endswith(ending)}
+    return {digest for name, digest in _record(path.parent) if name == path.name}
+
+
+def _record(folder: Path) -> Iterator[tuple[str, str]]:
+    """Each name and hash. A line that a kill cut short is passed over."""
+    if (folder / RECORD).is_file():
+        for line in (folder / RECORD).read_text("utf-8", "replace").splitlines():
+            digest, _, name = line.partition(" ")
+            with suppress(ValueError):
+                yield json.loads(name), digest
 
 
 def _receipt(path: Path, digest: str) -> Path:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,28 @@ BOTH = "".join(PLAIN)
 """In place of a decimal mark, where some numbers show one and some the other."""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where cells come from, and what their whole file shows. In a message it is the file's name.
+
+    Attributes:
+        name: The file, or what stands for it.
+        decimal: The decimal mark: `.`, `,`, BOTH or None.
+        separator: That of delimited text.
+        option: The option that names the decimal mark, if there is one.
+        repeated: The names that the file gives to several different columns, of which the first was kept.
+    """
+
+    name: str
+    decimal: str | None = None
+    separator: str | None = None
+    option: str | None = None
+    repeated: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
     """The decimal mark that these columns of text show: `.`, `,`, BOTH or None."""
     texts = [_bare("\n".join(column.tolist())) for column in columns]
@@ -31,7 +54,7 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
 
 def joint_mark(*marks: str | None) -> str | None:
     """The `decimal_mark` of several tables together."""
-    return "".join(mark for mark in PLAIN if any(mark in own for own in marks if own)) or None
+    return "".join(mark for mark in PLAIN if any(mark in shown for shown in marks if shown)) or None
 
 
 def is_number(cell: str) -> bool:
@@ -39,34 +62,34 @@ def is_number(cell: str) -> bool:
     return bool(np.isfinite(_parse(cell, ".")))
 
 
-def read_numbers(column: pd.Series, where: object) -> pd.Series:
+def read_numbers(column: pd.Series, where: object, remedy: str = "") -> pd.Series:
     """Parse a column of text as floats. An empty cell or a null word becomes NaN.
 
-    A cell such as `1.382` follows the other numbers of its column, or else `attrs["decimal"]`, which `read_table` sets
-    from the whole file. Otherwise it is refused, but for a point in a file that shows no mark, and that semicolons or
-    tabs do not separate.
+    A cell such as `1.382` follows the other numbers of its column, or else those of its file, if `where` is an
+    `Origin`. Otherwise it is refused, but for a point in a file that shows no mark, and that semicolons or tabs do not
+    separate. `remedy` says what to do about a cell that is no number.
     """
+    origin = where if isinstance(where, Origin) else Origin(str(where))
     rows, cells = pd.factorize(column.to_numpy(object))
     decimal = decimal_mark([pd.Series(cells, dtype=object)])
     if decimal not in PLAIN:
-        decimal = column.attrs.get("decimal") or decimal
+        decimal = origin.decimal or decimal
 
     def refuse(at: int, problem: str) -> UserError:
-        return UserError(
-            f"{where}, line {column.index[(rows == at).argmax()]}: {column.name} is {cells[at]!r}{problem}"
-        )
+        line = column.index[(rows == at).argmax()]
+        return UserError(f"{where}, line {line}: {column.name} is {cells[at]!r}, where {problem}".rstrip())
 
     if decimal not in PLAIN:
-        marks = BOTH if decimal or column.attrs.get("separator") in (";", "\t") else ","
+        marks = BOTH if decimal or origin.separator in (";", "\t") else ","
         for at, cell in enumerate(cells):
             if DOUBTFUL.fullmatch(text := _bare(cell)) and text[-4] in marks:
-                option = column.attrs.get("decimal_option")
-                remedy = f"Pass {option} point or {option} comma." if option else "Write it with two or four decimals."
-                raise refuse(at, f", where {text[-4]!r} may mark thousands or decimals. {remedy}")
+                option = origin.option
+                advice = f"Pass {option} point or {option} comma." if option else "Write it with two or four decimals."
+                raise refuse(at, f"{text[-4]!r} may mark thousands or decimals. {advice}")
     numbers = np.array([_parse(cell, "," if decimal == "," else ".") for cell in cells], float)
     for at in np.flatnonzero(np.isnan(numbers)).tolist():
         if cells[at].casefold() not in NULL_WORDS:
-            raise refuse(at, ", where a number was expected.")
+            raise refuse(at, f"a number was expected. {remedy}")
     return pd.Series(numbers[rows], column.index, name=column.name)
 
 

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -21,18 +22,31 @@ import pandas as pd
 
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.files import atomic
-from cfvision.utils.numbers import BOTH, decimal_mark
-from cfvision.utils.terminal import log
+from cfvision.utils.numbers import BOTH, Origin, decimal_mark
 
-MAX_BYTES = 2 * 1024**3
+MAX_BYTES, MAX_ROWS, MAX_CELLS, MAX_LINE = 2**30, 10_000_000, 50_000_000, 2**24
+MAX_WORKBOOK_BYTES = 2**29
 SEPARATORS = ",;\t| "
 HEADER_SEARCH_ROWS = 50
 DELIMITED, JSON_LINES, EXCEL, PARQUET = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm"), (".parquet", ".pq")
 # What a spreadsheet would run as a formula. Plain signed numbers are safe.
 FORMULA = r"'*(?![+-][\d.]+(?:[eE][+-]?\d+)?$)[=+\-@\t\r]"
-TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|average|mean):?")
+TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean):?")
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
+
+
+class Sheet(NamedTuple):
+    """A table as stripped text by line number, and what its file shows of how to read it."""
+
+    rows: pd.DataFrame
+    origin: Origin
+
+
+class MissingColumn(UserError):
+    """A file lacks the required column `name`."""
+
+    name = ""
 
 
 class _Merit(NamedTuple):
@@ -44,18 +58,22 @@ class _Merit(NamedTuple):
     minus_line: int
 
 
-def read_table(
+def read_table(path: Path, required: Sequence[str] = (), optional: Sequence[str] = ()) -> pd.DataFrame:
+    """The rows of `read_sheet`."""
+    return read_sheet(path, required, optional).rows
+
+
+def read_sheet(
     path: Path,
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
     header: Sequence[str] = (),
     only: bool = False,
-) -> pd.DataFrame:
-    """Read delimited text or JSON Lines, either of them compressed, Excel or parquet, as stripped text by line number.
+) -> Sheet:
+    """Read delimited text or JSON Lines, either of them compressed, Excel or parquet.
 
-    The header is the row that holds the required columns, under any common separator. Titles above it, empty rows,
-    repeats of it and a last row of totals are dropped.
-    A malformed row is refused. An empty cell is `""`; `None` and `NA` stay words.
+    The header is the row that holds the required columns, under any common separator. Titles above it, empty rows and
+    repeats of it are dropped. A malformed row is refused. An empty cell is `""`; `None` and `NA` stay words.
 
     Args:
         path: The file.
@@ -63,33 +81,29 @@ def read_table(
         optional: Columns that it may have, matched likewise.
         header: The columns of delimited text, should it have no header.
         only: Leave out all other columns, to save memory.
-
-    Returns:
-        The table. Its `attrs` give the `decimal` mark that its numbers show, if any, and as `repeated` the other
-        columns whose name it has twice, with different cells. Of those the first is kept.
     """
     kind = table_format(path)
     if kind not in (*JSON_LINES, *EXCEL, *PARQUET):
-        return parse_table(read_table_text(path), path, required, optional, header, only)
-    _require_size(path)
+        return parse_sheet(read_table_text(path), path, required, optional, header, only)
     if kind in EXCEL:
-        rows = _sheet(path, required)
+        rows = _worksheet(path, required)
     else:
         frame = _json_lines(path) if kind in JSON_LINES else _parquet(path)
         rows = [(0, list(frame)), *zip(frame.index, frame.to_numpy().tolist(), strict=True)]
-    table = _table(_header_row(rows[:HEADER_SEARCH_ROWS], required, optional)[1], rows, path, required, optional, only)
-    return with_attrs(table, decimal=BOTH if table.attrs["decimal"] == "," else ".")  # Typed numbers have a point.
+    first = _header_row(rows[:HEADER_SEARCH_ROWS], required, optional)[1]
+    table, origin = _sheet(first, rows, len(rows), path, required, optional, only)
+    return Sheet(table, replace(origin, decimal=BOTH if origin.decimal == "," else "."))  # Typed numbers have a point.
 
 
-def parse_table(
+def parse_sheet(
     text: str,
     path: Path,
     required: Sequence[str] = (),
     optional: Sequence[str] = (),
     header: Sequence[str] = (),
     only: bool = False,
-) -> pd.DataFrame:
-    """`read_table` for delimited text that was read from `path` and mended first."""
+) -> Sheet:
+    """`read_sheet` for delimited text that was read from `path` and mended first."""
     separators = SEPARATORS if len(header or required) > 1 else SEPARATORS.strip(" ")
     starts = {mark: _first_rows(text, mark) for mark in separators}
     found = {mark: _header_row(rows, header or required, optional) for mark, rows in starts.items()}
@@ -100,18 +114,20 @@ def parse_table(
         separator = max(starts, key=lambda mark: sum(len(cells) == len(header) for _, cells in starts[mark]))
         line = next((line for line, cells in starts[separator] if sum(map(bool, cells)) > 1), 1)
         first = line - 1, list(header)
-    table = _table(first, _rows(text, separator, path, first[0]), path, required, optional, only)
-    attrs = table.attrs | {"separator": separator}
+    rows = _rows(text, separator, path, first[0])
+    table, origin = _sheet(first, rows, text.count("\n"), path, required, optional, only)
     if "'" in text:
         table = table.replace(f"^'(?={FORMULA})", "", regex=True)
-    return with_attrs(table, **attrs)
+    return Sheet(table, replace(origin, separator=separator))
 
 
-def with_attrs(table: pd.DataFrame, **attrs: Any) -> pd.DataFrame:
-    """The table with further `attrs`. Set in place, pandas 2 would keep the old ones on any column already taken."""
-    changed = table.copy(deep=False)
-    changed.attrs = table.attrs | attrs
-    return changed
+def require_size(path: Path, rows: int, columns: int = 1, size: int = 0) -> None:
+    """Refuse a table of too many rows, cells or unpacked bytes, before it takes the machine's memory."""
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS or size > MAX_BYTES:
+        raise UserError(
+            f"{path} is over the limit for a table: {MAX_ROWS:,} rows, {MAX_CELLS:,} cells and "
+            f"{MAX_BYTES // 2**30} GiB unpacked. Keep only the rows and columns that you need."
+        )
 
 
 def table_format(path: Path) -> str:
@@ -126,14 +142,15 @@ def is_table(path: Path) -> bool:
 
 def read_table_text(path: Path) -> str:
     """Read a text file of labels, refusing one that is too large or is a failed download's web page."""
-    _require_size(path)
+    chunks, lines = [], 0
     try:
-        with UNPACK.get(path.suffix.lower(), open)(path, "rb") as file:
-            content = b"".join(islice(iter(lambda: file.read(2**24), b""), MAX_BYTES // 2**24 + 1))
-        if len(content) > MAX_BYTES:
-            raise UserError(f"{path} unpacks to more than the limit of {MAX_BYTES // 1024**3} GiB for a table.")
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
-        text = text.replace("\n\ufeff", "\n")  # Each of several joined files may start with a byte order mark.
+        with io.TextIOWrapper(UNPACK.get(path.suffix.lower(), open)(path, "rb"), "utf-8-sig") as file:
+            while chunk := file.read(MAX_LINE):
+                chunks.append(chunk)
+                lines += chunk.count("\n")
+                require_size(path, lines, size=file.buffer.tell())
+                if len(chunk) == MAX_LINE and "\n" not in chunk:
+                    raise UserError(f"{path}, line {lines + 1}: over the limit of {MAX_LINE:,} characters in a line.")
     except UnicodeDecodeError:
         raise UserError(
             f"{path} is not UTF-8 text. A table is a CSV saved as UTF-8 (in a spreadsheet, 'CSV UTF-8'), or a file "
@@ -141,6 +158,7 @@ def read_table_text(path: Path) -> str:
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+    text = "".join(chunks).replace("\n\ufeff", "\n")  # Each of several joined files may start with a byte order mark.
     if re.match(r"\s*<(!doctype|html)", text[:200], re.IGNORECASE):
         raise UserError(f"{path} is a web page, as a download over its quota leaves behind. Download it again.")
     return text
@@ -165,10 +183,10 @@ def table_text(frame: pd.DataFrame) -> str:
     return str(guarded.to_csv(index=False, lineterminator="\n"))
 
 
-def _table(
-    first: Row, rows: Iterable[Row], path: Path, required: Sequence[str], optional: Sequence[str], only: bool
-) -> pd.DataFrame:
-    """The rows below a header, each checked against it."""
+def _sheet(
+    first: Row, rows: Iterable[Row], most: int, path: Path, required: Sequence[str], optional: Sequence[str], only: bool
+) -> Sheet:
+    """The rows below a header, of which there are at most so many, each checked against it."""
     start, header = first
     if not any(header):
         raise UserError(f"{path} is empty.")
@@ -176,9 +194,14 @@ def _table(
     names = [name if name in spelling.values() else spelling.get(fold(name), name) for name in header]
     if lacking := [name for name in required if name not in names]:
         found = some(filter(None, header), 40)
-        raise UserError(f"{path} needs the columns {some(required, 10)}, and lacks {lacking[0]!r}. It has: {found}.")
+        error = MissingColumn(
+            f"{path} needs the columns {some(required, 10)}, and lacks {lacking[0]!r}. It has: {found}."
+        )
+        error.name = lacking[0]
+        raise error
     width = max(at for at, name in enumerate(header) if name) + 1
     kept = [at for at, name in enumerate(names) if name and (not only or fold(name) in spelling)]
+    require_size(path, most, len(kept))
     words = set(map(fold, filter(None, header)))
     lines, body = [], []
     short: dict[int, int] = {}
@@ -197,11 +220,15 @@ def _table(
         if len(cells) < width:
             short.setdefault(len(cells), line)
             cells = cells + [""] * (width - len(cells))
-        lines.append(line)
-        body.append(cells if len(cells) == len(kept) else [cells[at] for at in kept])
-    if len(body) > 1 and _is_total(body[-1], body[-2]):
-        log.info(f"{path}, line {lines.pop()}, is a total, and is left out.")
-        body.pop()
+        cells = cells if len(cells) == len(kept) else [cells[at] for at in kept]
+        if only or any(cells):
+            lines.append(line)
+            body.append(cells)
+    if len(body) > 1 and _may_be_total(body):
+        raise UserError(
+            f"{path}, line {lines[-1]}: the last row may be a total, or a sample. "
+            "Delete it if it is a total, or else move it above another row."
+        )
     table = pd.DataFrame(body, pd.Index(lines, name="line"), [names[at] for at in kept], object)
     for count, line in short.items():  # Mechanical Turk, for one, ends its header with columns that no row has.
         if any(at >= count and (names[at] in required or table.iloc[:, place].any()) for place, at in enumerate(kept)):
@@ -211,7 +238,9 @@ def _table(
     if asked := [name for name in repeated if name in spelling.values()]:
         raise UserError(f"{path} has more than one column named {some(asked)}. Rename or remove one.")
     table = table.loc[:, ~table.columns.duplicated()]
-    return with_attrs(table, decimal=decimal_mark(column for _, column in table.items()), repeated=repeated)
+    return Sheet(
+        table, Origin(str(path), decimal_mark(column for _, column in table.items()), repeated=tuple(repeated))
+    )
 
 
 def _is_header(cells: list[str], names: set[str], sought: set[str]) -> bool:
@@ -220,10 +249,12 @@ def _is_header(cells: list[str], names: set[str], sought: set[str]) -> bool:
     return found == names or (len(sought) > 1 and sought <= found and 2 * len(found) > len(names))
 
 
-def _is_total(last: list[str], before: list[str]) -> bool:
-    """Whether a table's last row is a spreadsheet's summary: it says so, and has a gap where the row above has none."""
-    has_gap = any(other and not own for own, other in zip(last, before, strict=True))
-    return has_gap and bool(TOTAL.fullmatch(next(filter(None, last), "")))
+def _may_be_total(body: list[list[str]]) -> bool:
+    """Whether the last row starts with a word such as `Total` that its column has nowhere else, and has a gap."""
+    *others, last = body
+    at = next((at for at, cell in enumerate(last) if cell), 0)
+    has_gap = any(above and not cell for cell, above in zip(last, others[-1], strict=True))
+    return has_gap and bool(TOTAL.fullmatch(last[at])) and all(row[at].lower() != last[at].lower() for row in others)
 
 
 def _header_row(rows: Iterable[Row], required: Collection[str], optional: Collection[str]) -> tuple[_Merit, Row]:
@@ -252,8 +283,8 @@ def _first_rows(text: str, separator: str) -> list[Row]:
 def _rows(text: str, separator: str, path: Path, skip: int) -> Iterator[Row]:
     """The rows after `skip` lines. pandas would give no line numbers, and pad a short row in silence."""
     read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    lines = io.StringIO(text).readlines()
-    reader = read(islice(lines, skip, None), strict=True)
+    lines = text.split("\n")
+    reader = read((line + "\n" for line in islice(lines, skip, None)), strict=True)
     try:
         while (line := skip + reader.line_num + 1) <= len(lines):
             try:
@@ -297,32 +328,47 @@ def _json_lines(path: Path) -> pd.DataFrame:
                 records[line] = json.loads(text)
             if not isinstance(records.get(line), dict):
                 raise UserError(f"{path}, line {line}: expected one JSON object, in braces.")
+    require_size(path, len(records), len({name for record in records.values() for name in record}))
     return as_text(pd.DataFrame(list(records.values()), list(records), dtype=object))
 
 
 def _parquet(path: Path) -> pd.DataFrame:
+    from pyarrow import parquet
+
     try:
+        about = parquet.read_metadata(path)
+        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        require_size(path, about.num_rows, about.num_columns, size)
         frame = pd.read_parquet(path, dtype_backend="pyarrow")
+    except UserError:
+        raise
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path} as parquet: {error}") from None
     frame = frame.reset_index(drop=not any(frame.index.names))
     return as_text(frame).set_axis(range(1, len(frame) + 1))
 
 
-def _sheet(path: Path, required: Sequence[str]) -> list[Row]:
+def _worksheet(path: Path, required: Sequence[str]) -> list[Row]:
     """The rows of the one sheet that has the required columns."""
-    try:
-        book = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except Exception as error:  # openpyxl raises whatever its zip and XML readers do.
-        raise UserError(f"Cannot read {path} as an Excel workbook: {error}") from None
-    sheets = {
-        name: list(enumerate(as_text(sheet).to_numpy().tolist(), 1)) for name, sheet in book.items() if len(sheet)
-    }
+    from cfvision.utils.workbooks import read_workbook
+
+    book = read_workbook(path, MAX_WORKBOOK_BYTES, MAX_CELLS)
+    sheets = {name: [(line, list(map(_cell, row))) for line, row in book[name].rows.items()] for name in book}
     merits = {name: _header_row(rows[:HEADER_SEARCH_ROWS], required, ())[0].required for name, rows in sheets.items()}
     fitting = [name for name, merit in merits.items() if merit == len(set(map(fold, required)))]
     if len(fitting) > 1:
         raise UserError(f"The sheets {some(fitting)} of {path} could each be meant. Save one as a file of its own.")
-    return sheets[max(merits, key=merits.__getitem__)] if sheets else []
+    if not sheets:
+        return []
+    name = max(merits, key=merits.__getitem__)
+    if cell := book[name].uncomputed:
+        raise UserError(
+            f"{path}, cell {cell}: a formula without its result. Open the file in a spreadsheet, and save it."
+        )
+    line, widest = max(sheets[name], key=lambda row: len(row[1]))
+    if len(sheets[name]) * len(widest) > MAX_CELLS:
+        raise UserError(f"{path} is over the limit of {MAX_CELLS:,} cells. Delete any stray ones, as in row {line}.")
+    return [(line, cells + [""] * (len(widest) - len(cells))) for line, cells in sheets[name]]
 
 
 def _unzip(path: Path, mode: str) -> IO[bytes]:
@@ -331,11 +377,6 @@ def _unzip(path: Path, mode: str) -> IO[bytes]:
         if len(names) != 1:
             raise UserError(f"{path} holds {len(names):,} files, where one table was expected. Unzip it.")
         return archive.open(names[0])
-
-
-def _require_size(path: Path) -> None:
-    if path.is_file() and path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES // 1024**3} GiB for a table.")
 
 
 UNPACK: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}

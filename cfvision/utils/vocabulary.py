@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
+from shlex import quote
 
 from cfvision.errors import UserError, some
 
@@ -15,6 +16,15 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+|\d+,\d{1,2}|0,\d+|\d+,\d{4,})([eE][+
 NULL_WORDS = frozenset({"", "?", ".", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"})
 """What R, pandas, spreadsheets and people write for an absent value, in lower case."""
 SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]")
+MAY_BE_NULL = re.compile(
+    r"n\.a|n/?[dk]|unk(nown)?|missing|un(specified|disclosed|reported|recorded|determined|labell?ed)|refused"
+    r"|not (known|stated|specified|reported|recorded|given|provided|available|disclosed|collected|applicable)"
+    r"|no (answer|data|label|response)|do(n.?t| not) know|(prefers? not|declined?) to \w+|declined|unknown ?(/|or ).*"
+)
+"""The `label_key`s that some files use for an absent value, and others for a label."""
+_MONTH = "(jan|feb|mar|mär|mrz|apr|may|mai|jun|jul|aug|sep|oct|okt|nov|dec|dez)[a-z]*"
+_NUMERIC_DATE = r"(19|20)\d\d[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d"
+DATE = re.compile(rf"(?i)({_NUMERIC_DATE})([ t][\d:]+)?|\d\d?[-. ]+{_MONTH}(-\d+)?|{_MONTH}[- ]\d\d")
 POSITIVE_OF = {"0": "1", "-1": "1", "no": "yes", "n": "y", "negative": "positive", "<=50k": ">50k"}
 
 
@@ -144,22 +154,29 @@ def null_labels(labels: Collection[str], missing: Collection[str] | None = None)
 def unknown_groups(labels: Collection[str], column: str, missing: Collection[str] | None, option: str) -> set[str]:
     """`null_labels` for a column of groups, where a wrong guess would hide a group or invent one.
 
-    `NA` among words, and -1 among codes from 0 or 1 up, are refused unless `missing` settles them. The message names
-    that setting as `option`.
+    `NA` among words and the `doubtful_labels` are refused, unless the setting `missing`, named `option`, settles them.
     """
     nulls = null_labels(labels, missing)
     others = [label for label in labels if label not in nulls]
     require_no_errors(others, column)
-    numbers = set(map(as_number, others))
     doubtful = [label for label in nulls if label.casefold() == "na" and not all(map(is_code, others))]
-    if len(numbers) > 2 and all(number is not None and number >= -1 for number in numbers):
-        doubtful += [label for label in others if as_number(label) == -1]
-    if doubtful and missing is None:
+    if missing is None and (doubtful := doubtful + doubtful_labels(others)):
         raise UserError(
-            f"In the column {column}, {doubtful[0]!r} may be a group, or mean that the group is unknown. "
-            f"Pass {option}={spell(doubtful[0])} for unknown, or {option}='' for a group."
+            f"In the column {column}, {some(map(repr, doubtful))} may be a group, or mean that the group is unknown. "
+            f"Pass {option}={quote(','.join(doubtful))} for unknown, or {option}='' for a group."
         )
     return nulls
+
+
+def doubtful_labels(labels: Collection[str]) -> list[str]:
+    """Those that may stand for no value: words such as `Unknown`, and codes such as -1 or 999 beside the others."""
+    numbers = {spell(label): number for label in labels if (number := as_number(label)) is not None}
+    marks = [label for label in numbers if re.fullmatch(r"-1|-9+|99+", label)]
+    codes = [number for label, number in numbers.items() if label not in marks]
+    if len(set(codes)) < 2 or min(codes) < 0:
+        marks = []
+    doubtful = [label for label in marks if not 0 < numbers[label] <= 5 * max(codes)]
+    return doubtful + sorted(label for label in labels if MAY_BE_NULL.fullmatch(label_key(label)))
 
 
 def is_code(label: str) -> bool:
@@ -167,10 +184,16 @@ def is_code(label: str) -> bool:
     return as_number(label) is not None or label.casefold() in ("yes", "no")
 
 
-def require_no_errors(labels: Iterable[str], column: str) -> None:
-    """Refuse what a spreadsheet shows for a formula that failed."""
+def require_no_errors(labels: Collection[str], column: str) -> None:
+    """Refuse what a spreadsheet shows for a formula that failed, or for a range that it took for a date."""
     if errors := sorted(filter(SPREADSHEET_ERROR.fullmatch, labels)):
         raise UserError(f"The column {column} holds {some(errors)}, a spreadsheet's error. Mend or empty those cells.")
+    dates = sorted(filter(DATE.fullmatch, labels))
+    if dates and (ranges := [label for label in labels if re.search(r"\d", label) and not DATE.fullmatch(label)]):
+        raise UserError(
+            f"The column {column} holds the date {dates[0]} beside {some(ranges, 3)}. A spreadsheet makes dates of "
+            "ranges such as 10-20. Format the column as text, and type those labels again."
+        )
 
 
 def require_distinct_letters(labels: Collection[str], option: str) -> None:

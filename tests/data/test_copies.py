@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 from cfvision.data import hashes
+from cfvision.data.copies import require_held_out, sample_record
 from cfvision.data.near_copies import near_copies
 from cfvision.data.sources import Files
+from cfvision.errors import UserError
 
 TINY = "--backbone", "small-cnn", "--backbone.widths", "[4]", "--image-size", 16, "--epochs", 1, "--machine.workers", 0
 
@@ -100,3 +102,27 @@ def test_the_data_command_reports_what_to_look_at(tmp_path, table, photo, comman
     expected = "a/0.png (train) and a/39.png (test)", "1 images are missing", "8 cells have under", "Other columns: age"
     assert all(line in text for line in expected) and (tmp_path / "sheet.png").stat().st_size
     assert "did not write" in command.error("data", "custom", "--root", root, "--sheet", tmp_path / "a" / "1.png")
+
+
+def test_an_image_saved_again_in_other_bytes_is_a_copy(tmp_path, table, load, photo):
+    for number in range(40):
+        photo(number, tmp_path / "b" / f"{number}.bmp")
+    again = table.assign(image=[f"b/{number}.bmp" for number in range(40)])
+    manifest = load("custom", saved(pd.concat([table, again]), tmp_path / "labels.csv"))
+    assert manifest.frame["split"][:40].tolist() == manifest.frame["split"][40:].tolist()
+    teacher = load("custom", saved(table, tmp_path / "teacher.csv"))
+    student = load("custom", saved(again.assign(split=["train", "val", "test", "test"] * 10), tmp_path / "student.csv"))
+    with pytest.raises(UserError, match="test samples"):
+        require_held_out("The teacher", sample_record(teacher), sample_record(student), ["test"])
+
+
+def test_a_run_stores_its_reading_and_opens_beside_columns_added_later(tmp_path, table, command):
+    table = table.assign(patient=table.index // 2)
+    root = saved(table, tmp_path / "labels.csv")
+    command("train", "--data", "custom", "--root", root, *TINY, "--out", tmp_path / "run")
+    record = pd.read_csv(tmp_path / "run" / "samples.csv")
+    assert record[["target", "group", "identity"]].to_numpy().tolist() == table.iloc[:, 1:].to_numpy().tolist()
+    saved(table.assign(test=[0, 1] * 20, lesion=[*"abcd"] * 10), root)
+    assert command.json("audit", tmp_path / "run", "--group", "lesion")["people"] == 4
+    saved(table.assign(lesion="a", target=1 - table["target"]), root)
+    assert "labels" in command.error("audit", tmp_path / "run", "--group", "lesion")

@@ -173,7 +173,11 @@ def test_unknown_groups_are_counted(custom, groups, settings):
     assert sum(cell["n"] for cell in manifest.counts() if cell["group"] is None) == 16
 
 
-@pytest.mark.parametrize("groups", [["Asia", "Europe", "NA"], ["0", "1", "-1"]])
+@pytest.mark.parametrize(
+    "groups",
+    [["Asia", "Europe", word] for word in ("NA", "Unknown", "not_stated")]
+    + [["0", "1", code] for code in ("-1", "-9", "999")],
+)
 def test_a_group_that_may_mean_unknown_needs_the_setting(custom, groups):
     with pytest.raises(UserError, match=f"--data.missing={groups[2]} for unknown"):
         custom(labelled(groups=groups))
@@ -190,3 +194,41 @@ def test_people_with_several_labels_are_split_near_the_shares_in_any_order(custo
     assert one.value_counts(normalize=True).to_dict() == pytest.approx(
         {"train": 0.7, "val": 0.1, "test": 0.2}, abs=0.05
     )
+
+
+@pytest.mark.parametrize("mark", ["-1", "unlabeled"])
+def test_a_target_that_may_mean_no_label_needs_the_setting(custom, mark):
+    lines = labelled(["0", "1", mark])
+    with pytest.raises(UserError, match=f"--data.missing={mark} "):
+        custom(lines)
+    with pytest.raises(UserError, match="16 rows have no label"):
+        custom(lines, missing=mark)
+    assert mark in custom(lines, missing="").schema.classes
+    assert custom(labelled(["-1", "1"])).schema.classes == ["-1", "1"]
+
+
+@pytest.mark.parametrize("date", ["2024-10-20", "20-Oct", "Oct-20", "10/20/2024", "20. Okt"])
+def test_a_range_that_became_a_date_is_refused(custom, date):
+    with pytest.raises(UserError, match=f"the date {date}"):
+        custom(labelled(groups=[date, "21-40"]))
+    assert len(custom(labelled(groups=[date, "2023-01-01"])).schema.groups) == 2
+
+
+@pytest.mark.parametrize(
+    "ages",
+    [("060M", "058Y"), ("5 years", "40 yrs"), ("<40", "90+"), ("30-39", "40–49"), ("100 days", ">89"), ("39", "40 +")],
+)
+def test_ages_may_have_units_and_spans(custom, tmp_path, load, ages):
+    (tmp_path / "ages.csv").write_text("\n".join(labelled(groups=ages)).replace("region", "age"), encoding="utf-8")
+    manifest = load("custom", tmp_path / "ages.csv", target="label", group="age>=40")
+    assert manifest.frame["group"][:8].tolist() == [0] * 4 + [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("35-44", "both sides of 40"), ("30+", "both sides"), ("1.8m", "number")]
+)
+def test_a_condition_without_an_answer_is_refused(tmp_path, load, custom, cell, message):
+    (tmp_path / "sizes.csv").write_text("\n".join(labelled(groups=["50", cell])))
+    with pytest.raises(UserError, match=f"line 6: .*{message}") as refusal:
+        load("custom", tmp_path / "sizes.csv", target="label", group="region>=40")
+    assert "--data.categorical" not in str(refusal.value)

@@ -93,3 +93,9 @@ def test_deep_grey_that_fills_little_of_its_range_needs_its_white(tmp_path, dtyp
     with pytest.raises(UserError, match=r"--data\.white"):
         open_image(tmp_path / "scan.tif")
     assert np.asarray(open_image(tmp_path / "scan.tif", white))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_an_image_as_thin_as_a_line_is_refused(tmp_path, paint):
+    assert open_image(paint(tmp_path / "panorama.png", size=(1000, 10))).size == (1000, 10)
+    with pytest.raises(UserError, match="limit of 100 to 1"):
+        open_image(paint(tmp_path / "line.png", size=(1, 2000)))

@@ -51,7 +51,8 @@ def test_ham10000(tmp_path, photo, load):
     with pytest.raises(UserError, match=r"ISIC_0000000 .* could be .*--data\.folder"):
         load("custom", tmp_path, target="dx", group="sex")
     folders = "HAM10000_images_part_1,HAM10000_images_part_2"
-    assert load("custom", tmp_path, target="dx", group="sex", folder=folders).inputs.digest == manifest.inputs.digest
+    again = load("custom", tmp_path, target="dx", group="sex", missing="unknown", folder=folders)
+    assert again.inputs.digest == manifest.inputs.digest
 
 
 def test_fitzpatrick17k(tmp_path, photo, command):
@@ -160,3 +161,51 @@ def test_images_that_are_not_found_name_the_options(tmp_path, load):
         load("custom", tmp_path)
     with pytest.raises(UserError, match="no such folder"):
         load("custom", tmp_path, folder="fotos")
+
+
+@pytest.mark.parametrize("pattern", ["{:06d}.jpg", "img_{}.png", "cam2_{:03d}_left.png"])
+@pytest.mark.parametrize("cell", ["{}", "{}.jpg"])
+def test_the_pattern_of_the_images_names_is_offered_and_followed(tmp_path, photo, command, pattern, cell):
+    for number in range(8):
+        photo(number, tmp_path / "images" / pattern.format(number))
+    rows = pd.DataFrame({"image": map(cell.format, range(8)), "target": [0, 1] * 4, "group": [*"aabb"] * 2})
+    rows.to_csv(tmp_path / "labels.csv", index=False)
+    words = "data", "custom", "--root", tmp_path, "--quick"
+    assert f"--data.pattern '{pattern}'" in command.error(*words)
+    assert command.json(*words, "--data.pattern", pattern)["images"]["missing"] == []
+
+
+def test_a_missing_shard_is_refused_or_noted(tmp_path, shards, load):
+    shards(tmp_path, ["train-00000-of-00003", "train-00002-of-00003"], {"target": NUMBERS % 2, "group": NUMBERS % 3})
+    with pytest.raises(UserError, match=r"1 of the shards.*--data\.skip_missing"):
+        load("custom", tmp_path)
+    assert "1 of the shards" in load("custom", tmp_path, skip_missing=True).notes[0]
+    assert len(load("custom", tmp_path / "train-00000-of-00003.parquet")) == 20
+
+
+@pytest.fixture
+def folders(tmp_path, photo):
+    for number in NUMBERS:
+        photo(number, tmp_path / "photos" / str(number % 2) / "xy"[number // 2 % 2] / f"{number}.png", 16)
+    return tmp_path / "photos"
+
+
+def test_files_of_unknown_types_among_the_images_are_refused_or_noted(folders, load):
+    (folders / "0" / "x" / "Thumbs.db").touch()
+    assert len(load("custom", folders)) == COUNT
+    (folders / "0" / "x" / "phone.HEIC").touch()
+    with pytest.raises(UserError, match=r"phone\.HEIC.*--data\.skip_missing"):
+        load("custom", folders)
+    assert any("phone.HEIC" in note for note in load("custom", folders, skip_missing=True).notes)
+
+
+def test_results_inside_the_data_are_no_part_of_it(folders, load, command):
+    before, data = load("custom", folders).fingerprint, ("--data", "custom", "--root", folders)
+    train = "train", *data, "--backbone", "small-cnn", "--image-size", 16, "--epochs", 1, "--out"
+    for out in folders, folders / "0":
+        assert "--out" in command.error(*train, out)
+    command(*train, folders / "run")
+    command("predict", folders / "run", folders, "--out", folders / "answers.csv")
+    command("audit", folders / "run", "--out", folders / "audit")
+    command("data", *data[1:], "--sheet", folders / "sheet.png")
+    assert load("custom", folders).fingerprint == before

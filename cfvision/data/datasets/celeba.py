@@ -11,8 +11,7 @@ import pandas as pd
 from cfvision.config.presets import Settings
 from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.celeba_lists import read_attributes, read_list
-from cfvision.data.datasets.hub import has_column, hub_folders, read_hub_copy
-from cfvision.data.locating import first_existing, locate
+from cfvision.data.locating import first_existing, has_column, hub_folders, locate, read_hub_copy
 from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.authors import celeba_edits
 from cfvision.data.people import person_keys
@@ -69,7 +68,7 @@ def _hub_copy(folder: Path) -> Samples:
     if people is not None:
         reading["people"] = "the column celeb_id"
     notes = subset_note(len(table), SIZE)
-    return Samples(table, listing.images, notes=notes, face=FACE, people=people, reading=reading)
+    return Samples(table, listing.images, notes=notes, face=FACE, people=people, reading=reading, unread=listing.unread)
 
 
 def _need(folder: Path, names: tuple[str, ...]) -> Path:

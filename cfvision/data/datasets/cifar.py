@@ -1,7 +1,7 @@
 """CIFAR-10B (Jung et al., 2024): CIFAR-10 as a two-class task, with injected attributes."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from filelock import FileLock
 from cfvision.config.ranges import Share
 from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.images import image_files
-from cfvision.data.inject import Injection
+from cfvision.data.inject import Injected, Injection
 from cfvision.data.locating import locate
+from cfvision.data.manifest import Manifest
 from cfvision.data.sources import Files, ImageSource, Pixels
 from cfvision.errors import UserError
-from cfvision.utils.files import cache_folder
+from cfvision.utils.files import cache_folder, stable_seed
 from cfvision.utils.terminal import log
 
 SIZE = 60_000
@@ -127,3 +128,34 @@ def _download(absent: UserError) -> Path:
                 raise UserError(f"{absent} The download failed: {error}.") from None
             (folder / "complete").touch()
     return folder
+
+
+@dataclass(kw_only=True)
+class FaultyCifar10B(Cifar10B):
+    """Faulty training pairs, as an imperfect editor would make them (Jung et al., 2024, Table G.3). Others stay exact.
+
+    Attributes:
+        faulty: The share of training pairs that are wrong. In half of them the edit is the original itself. In the
+            others it changes the target as well as A: it is a training image of the other class, with the same G.
+    """
+
+    faulty: Share = 0.0
+
+    def finish(self, manifest: Manifest, samples: Samples, run_seed: int) -> Manifest:
+        manifest = super().finish(manifest, samples, run_seed)
+        twins, train, target = manifest.twins["cf"], manifest.rows("train"), manifest.frame["target"].to_numpy()
+        exact, random = twins.edited, np.random.default_rng(stable_seed("faults", run_seed))
+        assert isinstance(exact, Injected)
+        chosen = random.permutation(train)[: round(self.faulty * len(train))]
+        if not len(chosen):
+            return manifest
+        unchanged, swapped = np.array_split(chosen, 2)
+        low_contrast, shown = exact.low_contrast.copy(), np.arange(len(manifest))
+        low_contrast[unchanged] ^= True
+        for value in np.unique(target[swapped]):
+            rows = swapped[target[swapped] == value]
+            shown[rows] = random.choice(train[target[train] != value], len(rows))
+        edited = Injected(exact.base.take(shown), exact.corruption, low_contrast, exact.noisy)
+        twins = replace(twins, edited=edited, origin="exact outside the training split")
+        note = f"{self.faulty:.0%} of the training pairs are faulty on purpose"
+        return replace(manifest, twins=manifest.twins | {"cf": twins}).with_notes(note)

@@ -11,11 +11,11 @@ from pydantic import PositiveInt
 
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
-from cfvision.data.label_files import label_files
-from cfvision.data.listing import Layout, Listing
-from cfvision.data.manifest import Role
+from cfvision.data.listing import Layout, Listing, label_files
+from cfvision.data.manifest import Manifest, Role, Schema
 from cfvision.data.pairs.edits import Edits, changeable_columns
-from cfvision.data.sources import Files
+from cfvision.data.people import find_people
+from cfvision.data.sources import Encoded, Files
 from cfvision.data.splits import Draw
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.vocabulary import MOST_FRACTIONAL_CLASSES, NULL_WORDS, is_fraction, split_names
@@ -35,6 +35,7 @@ class Custom(ListedDataSet):
         image: The column of images. By default, the one that can be meant.
         folder: The folder, or folders, that hold them. By default, they are looked for around the table.
         suffix: What to add to their names, such as `.jpg`.
+        pattern: Where each name stands in its file's: `img_{}.png`, or `{:06d}.jpg` for six digits.
         white: The level of white in grey images of more than 8 bits, such as 4095.
         blank_target: The class of a row whose target is empty.
         edited_attribute: The column that `edited` changes. It is needed where several could be meant.
@@ -43,24 +44,22 @@ class Custom(ListedDataSet):
     image: str | None = None
     folder: Names = None
     suffix: str = ""
+    pattern: str | None = None
     white: PositiveInt | None = None
     blank_target: str | None = None
     edited_attribute: str | None = None
 
-    not_decisive = ("image", "folder", "suffix", "edited_attribute")  # The fingerprint shows their effect.
+    not_decisive = ("image", "folder", "suffix", "pattern", "edited_attribute")  # The fingerprint shows their effect.
 
-    @property
-    def layout(self) -> Layout:
-        """Where the images are."""
-        image = self.image or (self.stored.schema.image_column if self.stored else None)
-        return Layout(image, split_names(self.folder), self.suffix, self.white)
+    def settled(self, schema: Schema) -> "Custom":
+        return replace(self, split="none", image=self.image or schema.image_column)
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         wanted = [self.target, *([] if self.inject else self.group_columns)]
         if reserved := [name for name in wanted if fold(name) in ("image", *RESERVED)]:
             raise UserError(f"The column {some(reserved)} cannot be the target or a group.")
         listing = self._listing(root, wanted)
-        table, labels = self.with_labels(listing.table, wanted, root)
+        table, labels = self.with_labels(listing.table, wanted, listing.origin)
         if self.blank_target is not None:
             table[labels[0]] = table[labels[0]].mask(table[labels[0]] == "", self.blank_target)
         if isinstance(listing.images, Files):
@@ -71,8 +70,8 @@ class Custom(ListedDataSet):
         others = table.drop(columns=labels)
         split, _, source = self.given_splits(others, listing.split, root)
         reading = {"images": listing.about, "splits": source}
-        persons = self.person_columns(table if self.identity else others)
-        people = self.people(table[persons], ids, split, root)
+        persons, doubts = self.person_columns(table if self.identity else others)
+        people = find_people(table[persons], ids, split, root)
         if persons:
             reading["people"] = f"the column {' with '.join(persons)}"
         table = table.assign(id=ids, split=split)
@@ -83,14 +82,21 @@ class Custom(ListedDataSet):
         return Samples(
             table.drop(columns=["edited_group", *TWIN_COLUMNS.values()], errors="ignore"),
             listing.images,
-            edits=[own for own in edits if own.ids],
+            edits=[edit for edit in edits if edit.ids],
             notes=("the first level of folders is the class, and the second the group",) if by_folders else (),
             where=str(root),
             people=people,
             draw=Draw(self.seed),
             reading=reading,
             decided={"image_column": listing.column},
+            doubts=doubts,
+            unread=listing.unread if root and root.is_dir() else (),
         )
+
+    def find_copies(self, manifest: Manifest, samples: Samples) -> Manifest:
+        """Images with equal pixels are copies, whatever their format and metadata."""
+        assert isinstance(manifest.inputs, Encoded)
+        return replace(manifest, contents=np.array(manifest.inputs.pixel_hashes, object))
 
     def encode_target(self, column: pd.Series, order: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
         """Refuse measurements, which would each become a class."""
@@ -105,9 +111,10 @@ class Custom(ListedDataSet):
     def _listing(self, root: Path | None, wanted: list[str]) -> Listing:
         files = label_files(root, f"the images' names, {self.target} and {', '.join(self.group_columns)}")
         assert root is not None
+        layout = Layout(self.image, split_names(self.folder), self.suffix, self.white, self.pattern)
         if files:
-            return self.layout.read(files, root if root.is_dir() else root.parent, self.anchors(wanted), RESERVED)
-        listing = self.layout.read_folders(root)
+            return layout.read(files, root if root.is_dir() else root.parent, self.anchors(wanted), RESERVED)
+        listing = layout.read_folders(root)
         usual = {level: name for level, name in (("folder1", "target"), ("folder2", "group")) if name in wanted}
         if "group" in wanted and "folder2" not in listing.table:
             raise UserError(

@@ -1,16 +1,15 @@
 """FairFace (Kärkkäinen and Joo, 2021)."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from cfvision.data.dataset import DataSet, Samples, subset_note
-from cfvision.data.datasets.hub import has_column, hub_folders, read_hub_copy
-from cfvision.data.locating import locate
+from cfvision.data.locating import has_column, hub_folders, locate, read_hub_copy
 from cfvision.data.region import Faces
-from cfvision.data.sources import Files, Source
+from cfvision.data.sources import Files
 from cfvision.data.splits import Draw
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.tables import read_table
@@ -49,24 +48,24 @@ class FairFace(DataSet):
             return (place / LABELS["train"]).exists() or has_column(place, "race")
 
         folder = locate(root, FOLDERS, holds, f"FairFace ({LABELS['train']}, or parquet shards)", WHERE)
-        table, images, known = self._files(folder) if (folder / LABELS["train"]).exists() else self._hub_copy(folder)
+        samples, known = self._files(folder) if (folder / LABELS["train"]).exists() else self._hub_copy(folder)
+        table = samples.table
         table["age_30_plus"] = table["age"].isin(VOCABULARY["age"][4:]).astype(int).astype(str)
         padding = f"FairFace padding {self.padding}" + ("" if known else ", as data.padding says")
         share = 1 / (1 + 2 * self.padding)  # The unpadded face's share of the side.
         side = 1.79 * share  # Of an editor's frame.
         frame = 0.5 - side / 2, 0.5 - 0.505 * side, side
-        return Samples(
-            table,
-            images,
-            VOCABULARY,
+        return replace(
+            samples,
+            orders=VOCABULARY,
             notes=(padding, *subset_note(len(table), SIZE)),
             face=Faces(0.5, 0.5 + 0.03 * share, 0.6 * share, 0.69 * share, frame=frame),
             draw=Draw(self.seed, val_share=0.1, stratified=False),
             reading={"splits": "its own val is the test split"},
         )
 
-    def _files(self, folder: Path) -> tuple[pd.DataFrame, Source, bool]:
-        """The labels, the images, and whether their folder's name says which crop they are."""
+    def _files(self, folder: Path) -> tuple[Samples, bool]:
+        """The samples, and whether their folder's name says which crop they are."""
         parts = []
         for split, name in LABELS.items():
             table = read_table(folder / name, ("file", *VOCABULARY), ("service_test",))
@@ -76,9 +75,9 @@ class FairFace(DataSet):
         crops = {padding: folder / f"fairface-img-margin{padding.replace('.', '')}-trainval" for padding in PADDINGS}
         present = {padding: path for padding, path in crops.items() if path.is_dir()}
         named = self._crop(present, unnamed=(folder / "train").is_dir())
-        return table, Files([f"{named or folder}/{name}" for name in table["id"]]), named is not None
+        return Samples(table, Files([f"{named or folder}/{name}" for name in table["id"]])), named is not None
 
-    def _hub_copy(self, folder: Path) -> tuple[pd.DataFrame, Source, bool]:
+    def _hub_copy(self, folder: Path) -> tuple[Samples, bool]:
         crops = {path.name: path for path in hub_folders(folder) if path.name in PADDINGS}
         named = self._crop(crops, unnamed=False)
         listing = read_hub_copy([named] if named else hub_folders(folder), {"train", "val"})
@@ -86,7 +85,7 @@ class FairFace(DataSet):
         if lacking := set(VOCABULARY) - set(listing.table):
             raise UserError(f"The parquet files in {folder} lack the columns {some(sorted(lacking))}.")
         table = _spelled(listing.table, folder).assign(id=listing.names, split=listing.split.replace("val", "test"))
-        return table, listing.images, named is not None
+        return Samples(table, listing.images, unread=listing.unread), named is not None
 
     def _crop(self, crops: dict[str, Path], unnamed: bool) -> Path | None:
         if crops and str(self.padding) not in crops and not unnamed:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cfvision.errors import UserError
 from cfvision.utils.numbers import read_numbers
-from cfvision.utils.tables import parse_table, read_table_text
+from cfvision.utils.tables import parse_sheet, read_table_text
 
 
 def read_attributes(path: Path) -> pd.DataFrame:
@@ -16,8 +16,8 @@ def read_attributes(path: Path) -> pd.DataFrame:
     Columbia's file holds classifier scores, where above zero means present, and its header opens with a lone `#`.
     """
     text = re.sub(r"^#[\t,;]", "", read_table_text(path), flags=re.MULTILINE)
-    table = parse_table(text, path, ("person", "imagenum"))
-    numbers = table.drop(columns="person").apply(read_numbers, args=(path,))
+    table, origin = parse_sheet(text, path, ("person", "imagenum"))
+    numbers = table.drop(columns="person").apply(read_numbers, args=(origin,))
     if (blank := numbers.isna().any(axis=1)).any():
         raise UserError(f"{path}, line {blank.idxmax()}: a value is missing.")
     person = table["person"].str.replace(" ", "_")

@@ -1,15 +1,16 @@
 """What data sets in a user's own table share: splits and people in its columns, and labels that are conditions."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from cfvision.data.conditions import Condition
 from cfvision.data.dataset import DataSet
-from cfvision.data.manifest import SPLITS
-from cfvision.data.people import join_keys, may_be_category, person_columns, person_keys, require_one_split
+from cfvision.data.manifest import SPLITS, Schema
+from cfvision.data.people import may_be_category, person_columns
 from cfvision.data.split_column import is_none, read_splits
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.vocabulary import NULL_WORDS, unknown_groups
@@ -58,9 +59,6 @@ class ListedDataSet(DataSet):
             if condition and check:
                 condition.check(cells)
             table[name] = condition(cells, where, self.null_words) if condition else cells
-            if condition and self.stored and self.stored.schema.early_reading:
-                unanswered = (table[name] == "") & (cells != "")
-                table[name] = table[name].mask(unanswered, "1" if condition.relation == "!=" else "0")
         return table
 
     def with_labels(self, table: pd.DataFrame, wanted: Sequence[str], where: object) -> tuple[pd.DataFrame, list[str]]:
@@ -69,14 +67,24 @@ class ListedDataSet(DataSet):
         table = self.derive(table, [name for name in self.conditions if fold(self.source(name)) in present], where)
         spelled = [name for name in wanted if fold(name) not in present and Condition.parse(name)]
         table = self.derive(table, spelled, where, check=True)
-        for name in (name for name in wanted[1:] if name in spelled and self.stored is None):
-            cells = table[choose(self.source(name), table, "column")].astype(str)
-            stated = [cell for cell in cells.unique() if cell.casefold() not in NULL_WORDS]
-            unknown_groups(stated, str(cells.name), self.null_words, "--data.missing")  # Refuses a doubtful -1.
         labels = list(dict.fromkeys(choose(name, table, "column") for name in wanted))
         if reserved := {"id", "split"} & set(labels):
             raise UserError(f"The column {some(reserved)} cannot be the target or a group. Rename it.")
         return table, labels
+
+    def settled(self, schema: Schema) -> "ListedDataSet":
+        return replace(self, split="none")
+
+    def encode_groups(
+        self, table: pd.DataFrame, columns: list[str], orders: Mapping[str, Sequence[str]], notes: list[str]
+    ) -> tuple[np.ndarray, list[list[str]]]:
+        """Refuse a condition on a doubtful value, such as -1, which would put its rows in a group."""
+        for condition in filter(None, map(Condition.parse, columns)):
+            if fold(condition.column) in map(fold, table):
+                cells = table[choose(condition.column, table, "column")].astype(str)
+                stated = [cell for cell in cells.unique() if cell.casefold() not in NULL_WORDS]
+                unknown_groups(stated, str(cells.name), self.null_words, "--data.missing")
+        return super().encode_groups(table, columns, orders, notes)
 
     def given_splits(
         self, others: pd.DataFrame, by_file: pd.Series | None, where: object
@@ -89,7 +97,7 @@ class ListedDataSet(DataSet):
                 out stays held out, whatever a column says.
             where: The file, for messages.
         """
-        split, column = read_splits(others, "none" if self.stored else self.split, where)
+        split, column = read_splits(others, self.split, where)
         sources = []
         if column is not None:
             meanings = pd.DataFrame({"cell": others[column], "split": split}).drop_duplicates().sort_values("cell")
@@ -100,26 +108,18 @@ class ListedDataSet(DataSet):
             sources.append("the names of the files or folders")
         return split, column, ", and ".join(sources) or "the file gives none"
 
-    def person_columns(self, others: pd.DataFrame) -> list[str]:
-        """The columns that name people, of a table less its labels."""
+    def person_columns(self, others: pd.DataFrame) -> tuple[list[str], list[str]]:
+        """The columns that name people, of a table less its labels; and the doubts about further ones."""
         if self.identity:
-            return [] if is_none(self.identity) else [choose(self.identity, others, "column of people")]
-        found = person_columns(others)
-        doubtful = [name for name in found if may_be_category(others[name])]
-        if doubtful and self.stored is None:
-            raise UserError(
-                f"The column {doubtful[0]} may name people, or be a category: {some(others[doubtful[0]].unique())}. "
-                f"Pass --data.identity {doubtful[0]} to keep each value in one split, or else --data.identity with "
-                "the column of people, or none."
-            )
-        return [name for name in found if name not in doubtful]
-
-    def people(self, names: pd.DataFrame, ids: pd.Series, split: pd.Series, where: object) -> pd.Series | None:
-        """One key for the rows that any of these columns ties together. Given splits must not part them."""
-        keys = None
-        for name, column in names.items():
-            own = person_keys(column, ids)
-            if self.stored is None:
-                require_one_split(split, own, str(name), where)
-            keys = own if keys is None else join_keys(keys, own)
-        return keys
+            return [] if is_none(self.identity) else [choose(self.identity, others, "column of people")], []
+        columns, doubts = [], []
+        for name in person_columns(others):
+            if may_be_category(others[name]):
+                doubts.append(
+                    f"The column {name} may name people, or be a category: {some(others[name].unique())}. "
+                    f"Pass --data.identity {name} to keep each value in one split, or else --data.identity with "
+                    "the column of people, or none."
+                )
+            else:
+                columns.append(name)
+        return columns, doubts

@@ -20,7 +20,7 @@ from cfvision.data.images import square
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.edits import Edits
 from cfvision.data.sources import Reader, Rows, Source
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
 
 FIELDS = ("image", "target", "group", "twin", "twin_group")
 LARGEST_DEFAULT_SIDE = 224
@@ -99,13 +99,12 @@ class TorchDatasets(DataSet):
 
     datasets: Any = None
 
-    def manifest(self, root: Path | None, run_seed: int) -> Manifest:
+    def without_copies(self, manifest: Manifest, parted: np.ndarray) -> Manifest:
         """Refuse copies across the splits. Your own Trainer would show no note that they were left out."""
-        manifest = super().manifest(root, run_seed)
-        if len(manifest) < sum(map(len, self.datasets.values())):
-            copies = next(note for note in manifest.notes if "copies" in note).removeprefix("left out: ")
-            raise UserError(f"Some images are in two Datasets: there are {copies}. Remove them.")
-        return manifest
+        raise UserError(
+            f"Some images are in two Datasets: {parted.sum():,} are copies of a test or validation image "
+            f"({some(manifest.frame['id'][parted], 3)}). Remove them."
+        )
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         rows = []

@@ -9,7 +9,7 @@ import pandas as pd
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.training.folder import RunFolder
-from cfvision.utils.numbers import DECIMALS, read_numbers
+from cfvision.utils.numbers import DECIMALS, Origin, read_numbers
 from cfvision.utils.tables import as_text
 from cfvision.utils.vocabulary import split_names
 
@@ -56,8 +56,7 @@ def data_keywords(options: dict[str, Any], schema: Schema, attributes: Callable[
     if "weight" in named:
         weight = as_text(keywords["weight"].to_frame()).iloc[:, 0]
         mark = DECIMALS[choose(decimal, DECIMALS, "decimal mark")] if decimal else schema.decimal
-        weight.attrs = {"decimal": mark, "decimal_option": "--decimal"}
-        keywords["weight"] = read_numbers(weight, "The data")
+        keywords["weight"] = read_numbers(weight, Origin("The data", mark, option="--decimal"))
     if groups:
         keywords |= {"group": data[[choose(name, data, "group column") for name in groups]], "groups": None}
     return keywords

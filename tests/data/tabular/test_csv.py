@@ -224,9 +224,9 @@ def test_a_row_alone_is_read_in_the_runs_number_format(people, load, tmp_path):
     assert manifest.schema.inputs[2]["name"] == "pay" and row[at] == manifest.inputs.array[0, at]
 
 
-def test_date_serials_are_no_input_and_words_among_numbers_stop(people, load):
-    days = 45000 + people.index * 7919 % 365
-    assert inputs(load(people.assign(applied=days, start_date=days - 20000.5))) == inputs(load(people))
+def test_numbers_are_inputs_in_any_range_and_order_and_words_among_them_stop(people, load):
+    salaries = 33_000 + people.index * 7919 % 16_000
+    assert {"salary", "wage"} <= inputs(load(people.assign(salary=salaries, wage=salaries.sort_values())))
     people["age"] = people["age"].astype(object).mask(people.index % 6 == 0, "unknown")
     with pytest.raises(UserError, match=r"age is 'unknown'.*--data.missing"):
         load(people)
@@ -277,13 +277,26 @@ def test_a_condition_does_not_make_a_group_of_minus_one(people, load):
     assert (load(people, group="age>=40", missing="-1").frame["group"] == -1).sum() == 10
 
 
-def test_candidates_and_updates_are_no_dates(people, load):
-    people = people.rename(columns={"pay": "candidate_pay"}).assign(updates=people["age"] * 700 % 60001)
-    assert {"candidate_pay", "updates"} <= inputs(load(people.assign(candidate_pay=people["candidate_pay"] // 2)))
-
-
 def test_new_rows_that_contradict_the_runs_number_format_are_refused(people, load, tmp_path):
     schema = load(people.to_csv(index=False, sep=";", decimal=",")).schema
     (tmp_path / "new.csv").write_text("skill,age,city,pay,version\n50,30,Oslo,950.000,1.2")
     with pytest.raises(UserError, match=r"pay is '950.000'"):
         NewRows.read(tmp_path / "new.csv", data_preset("csv"), schema).features()
+
+
+@pytest.mark.parametrize("key", [None, "id", "Unnamed: 0"])
+def test_repeated_rows_stay_in_one_split_and_count_as_one_case(people, load, key):
+    twice = pd.concat([people, people], ignore_index=True)
+    twice = twice.assign(**{key: twice.index}) if key else twice
+    manifest = load(twice)
+    assert manifest.frame["split"][:200].tolist() == manifest.frame["split"][200:].tolist()
+    assert len(set(manifest.people)) == 200 and load(twice, repeats="chance").people is None
+    given = load(twice.assign(split=["train"] * 350 + ["test"] * 50))
+    assert (len(given.rows("test")), len(given)) == (50, 350)
+
+
+def test_rows_that_agree_by_chance_are_different_cases(people, load):
+    assert load(people.assign(age=people["age"] // 10), inputs="city,age").people is None
+    coded = people.assign(**{name: people["city"] + name for name in ("region", "office", "zone")})
+    with pytest.raises(UserError, match=r"--data\.repeats chance"):
+        load(coded, inputs="city,region,office,zone")

@@ -29,18 +29,12 @@ def holds_numbers(column: pd.Series) -> bool:
     return bool(counts[numeric].sum() >= 0.9 * counts.sum() or numeric.sum() >= max(MANY_NUMBERS, 0.75 * len(counts)))
 
 
-def numbers(column: pd.Series, where: object) -> np.ndarray:
+def numbers(column: pd.Series, where: object, of_inputs: bool = False) -> np.ndarray:
     """A column as floats, NaN where missing."""
     if column.dtype.kind == "f":
         return column.to_numpy(float)
-    try:
-        parsed = read_numbers(column, where)
-    except UserError as error:
-        if "a number was expected" not in str(error):
-            raise
-        raise UserError(
-            f"{error} Mend it, list such words in --data.missing, or name a column of categories in --data.categorical."
-        ) from None
+    categorical = ", name a column of categories in --data.categorical," if of_inputs else ""
+    parsed = read_numbers(column, where, f"Mend it{categorical} or list such words in --data.missing.")
     if (huge := parsed.abs() > LARGEST).any():
         line = huge.idxmax()
         raise UserError(f"{where}, line {line}: {column.name} is {column[line]!r}, beyond the limit of {LARGEST:g}.")

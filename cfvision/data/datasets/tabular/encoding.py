@@ -78,17 +78,11 @@ def encode(table: pd.DataFrame, codes: Sequence[Code], where: object) -> Feature
             place = codes_of(column, Vocabulary(code["categories"]))
             matrix[place >= 0, start + place[place >= 0]] = 1
         else:
-            values = numbers(column, where)
+            values = numbers(column, where, of_inputs=True)
             matrix[:, start] = (np.nan_to_num(values, nan=code["fill"]) - code["centre"]) / code["spread"]
             if code["flag"]:
                 matrix[:, start + 1] = np.isnan(values)
     return Features(matrix)
-
-
-def require_single(table: pd.DataFrame, codes: Sequence[Code], where: object) -> None:
-    """Refuse an input whose name the file gives to two different columns."""
-    if twice := [code["name"] for code in codes if code["name"] in table.attrs.get("repeated", ())]:
-        raise UserError(f"{where} has more than one column named {some(twice)}. Rename or remove one.")
 
 
 def surprises(table: pd.DataFrame, codes: Sequence[Code], where: object) -> list[str]:

@@ -12,8 +12,6 @@ COMMON = 5
 ERRORS_LEFT = 0.1
 RANK_CORRELATION = 0.99
 RANKED_ROWS = 2000
-DATE_NAME = r"(?<!up)(?<!candi)(?<!man)date|datum|\b(day|dob|born|birth|birthday|timestamp|since)\b|ed (at|on)$"
-ANY_SERIALS, RECENT_SERIALS = (1, 73_051), (32_874, 49_310)  # Days since 1900: up to 2100, and 1990 to 2035.
 DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})(?:[ t].*)?"
 
 
@@ -41,28 +39,18 @@ def reveals(values: pd.Series, target: np.ndarray) -> bool:
     return bool(baseline >= MIN_ROWS and errors <= ERRORS_LEFT * baseline)
 
 
-def identifies(values: pd.Series) -> bool:
-    """Whether a column is a key, a row counter, a date or free text."""
+def identifies(values: pd.Series, rows: int) -> bool:
+    """Whether a column is a key, a date, free text, or a counter of the file's rows, of which there are so many."""
     words = " ".join(words_of(str(values.name)))
     known = values.dropna() if values.dtype.kind == "f" else values[values != ""]
     if values.dtype.kind != "f" and len(known) and known.drop_duplicates().str.fullmatch(DATE).all():
-        return True
-    if values.dtype.kind == "f" and len(known) and _are_date_serials(known, words):
         return True
     if len(known) < 2 * MIN_ROWS or known.nunique() <= len(known) / 2:
         return False
     if values.dtype.kind != "f" or re.search(r"(?<![a-z])(id|uuid|key)$|^(index|row|unnamed.*)$", words):
         return True
     steps = np.diff(known)
-    return bool((known % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()))
-
-
-def _are_date_serials(values: pd.Series, words: str) -> bool:
-    """Whether numbers are dates as a spreadsheet stores them: under a date's name, or unrounded and all recent."""
-    if re.search(DATE_NAME, words):
-        return bool(values.between(*ANY_SERIALS).all() and values.max() > RECENT_SERIALS[0] / 2)
-    plausible = values.between(*RECENT_SERIALS).all() and (values % 1 == 0).all()
-    return bool(plausible and len(values) >= 2 * MIN_ROWS and (values % 10 == 0).mean() < 0.5)
+    return bool((known % 1 == 0).all() and np.ptp(known) < 2 * rows and ((steps > 0).all() or (steps < 0).all()))
 
 
 def _tracks(values: pd.Series, target: pd.Series, numeric: bool) -> bool:

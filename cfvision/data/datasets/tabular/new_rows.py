@@ -1,7 +1,7 @@
 """New rows for a run that was trained on a table, encoded as its training rows were."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from cfvision.data.datasets.tabular.encoding import Features, encode, surprises
 from cfvision.data.datasets.tabular.table import TabularDataSet
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, some
-from cfvision.utils.numbers import joint_mark
-from cfvision.utils.tables import as_text, with_attrs
+from cfvision.utils.numbers import Origin, joint_mark
+from cfvision.utils.tables import as_text
 from cfvision.utils.terminal import log
 from cfvision.utils.vocabulary import null_labels
 
@@ -33,22 +33,17 @@ class NewRows:
         """Read a CSV or a data frame with the model's columns, in any order. Others are ignored."""
         dataset: TabularDataSet = build(data, TabularDataSet, "data")
         if isinstance(rows, pd.DataFrame):
-            table, where = as_text(rows).set_axis(range(1, len(rows) + 1)), "The data frame"
-            numeric = any(kind.kind == "f" for kind in rows.dtypes)
-            table.attrs = {"decimal": "." if numeric else None}
+            table = as_text(rows).set_axis(range(1, len(rows) + 1))
+            where = Origin("The data frame", "." if any(kind.kind == "f" for kind in rows.dtypes) else None)
         else:
             groups = [dataset.source(name) for name in schema.group_columns]
-            table = dataset.read_file(rows, dataset.anchors([code["name"] for code in schema.inputs]), groups)
-            where = str(rows)
-        decimal = table.attrs.get("decimal")
-        if decimal is None or "separator" in table.attrs:  # Typed numbers owe nothing to the run's format.
+            table, where = dataset.read_file(rows, dataset.anchors([code["name"] for code in schema.inputs]), groups)
+        if where.decimal is None or where.separator:  # Typed numbers owe nothing to the run's format.
             settled = dataset.decimal or schema.early_reading
-            decimal = schema.decimal if settled else joint_mark(decimal, schema.decimal)
-        table = dataset.prepared(table, decimal)
-        table = with_attrs(table, decimal_option=None)
+            where = replace(where, decimal=schema.decimal if settled else joint_mark(where.decimal, schema.decimal))
         if table.empty:
             raise UserError(f"{where} has no rows.")
-        return cls(table, where, dataset, schema)
+        return cls(dataset.without_nulls(table), where, dataset, schema)
 
     def features(self) -> Features:
         """The model's inputs. Missing numbers and unknown categories are counted in a warning."""

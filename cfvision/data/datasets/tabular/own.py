@@ -2,15 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
+import pandas as pd
+
+from cfvision.data.copies import repeats_beyond_chance
+from cfvision.data.dataset import Samples
+from cfvision.data.datasets.tabular.leaks import identifies
 from cfvision.data.datasets.tabular.table import Loaded, TabularDataSet
-from cfvision.data.label_files import file_splits, label_files, stack
+from cfvision.data.listing import absent_shards, label_files, stack
 from cfvision.data.locating import first_bytes
+from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, fold
 from cfvision.utils.vocabulary import split_names
 
+MOST_REPEATED = 0.8  # Columns that determine each other repeat as much, with no row copied.
 BANK_MARKETING = {"duration", "pdays", "poutcome", "campaign"}
 GERMAN_CREDIT = (
     "status,duration,history,purpose,amount,savings,employment,installment_rate,personal_status,debtors,residence,"
@@ -20,7 +28,13 @@ GERMAN_CREDIT = (
 
 @dataclass(kw_only=True)
 class Csv(TabularDataSet):
-    """Any CSV. Every column is an input, but for the target, the group, keys and those that give the target away."""
+    """Any CSV. Every column is an input, but for the target, the group, keys and those that give the target away.
+
+    Attributes:
+        repeats: Whether rows with equal inputs are `copies` of one case, or different cases that agree by `chance`.
+    """
+
+    repeats: Literal["copies", "chance"] | None = None
 
     looks_for_people = True
 
@@ -29,10 +43,28 @@ class Csv(TabularDataSet):
         files = label_files(root, f"the columns {', '.join(labels)}")
         if not files or root is None:
             raise UserError(f"--root must be a table with the columns {', '.join(labels)}, and {root} holds none.")
-        tables = {path: self.read_file(path, labels) for path in files}
-        table = stack(tables, root)
-        where = root if len(files) > 1 else next(iter(files))
-        return Loaded(table, where, split=file_splits(files, tables, table.index))
+        (table, origin), split = stack({path: self.read_file(path, labels) for path in files}, files, root)
+        return Loaded(table, origin, split=split, unread=absent_shards(files) if root.is_dir() else ())
+
+    def find_copies(self, manifest: Manifest, samples: Samples) -> Manifest:
+        """Rows with equal inputs are copies, unless the columns have so few values that chance explains them."""
+        if self.repeats == "chance":
+            return manifest
+        candidates = self.candidate_inputs(samples.table.drop(columns=["id", "split"]), manifest.schema, samples)
+        columns = [values for values, named in candidates if named or not identifies(values, len(manifest))]
+        inputs = pd.DataFrame({values.name: values.to_numpy() for values in columns})
+        repeated = int(inputs.duplicated().sum())
+        if not repeated or not (self.repeats or repeats_beyond_chance(inputs)):
+            return manifest
+        if not self.repeats and repeated > MOST_REPEATED * len(inputs):
+            raise UserError(
+                f"{repeated:,} of the {len(inputs):,} rows of {samples.where} repeat another's inputs. Pass "
+                "--data.repeats copies to keep equal rows in one split, "
+                "or --data.repeats chance if they are different cases."
+            )
+        keys = pd.util.hash_pandas_object(inputs, index=False).map("row{:016x}".format).to_numpy(object)
+        note = f"{repeated:,} rows repeat another's inputs, and are kept in one split with it (data.repeats)"
+        return replace(manifest, contents=keys).with_notes(note)
 
     def header(self, path: Path) -> list[str]:
         """German Credit's `german.data` is known by its codes."""

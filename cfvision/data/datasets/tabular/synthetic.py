@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from cfvision.data.datasets.tabular.table import Loaded, TabularDataSet
+from cfvision.utils.numbers import Origin
 
 FEATURES, BLOCKS, BLOCK, CORRELATION = 150, 7, 21, 0.3
 VARIANTS = list(product((0.2, 0.5), ((0.3, 3.0), (0.7, 6.0)), (0.125, 0.6), ((-3.5, 3.5), (0.0, 3.5)), (False, True)))
@@ -59,7 +60,7 @@ class Synthetic(TabularDataSet):
         target = _standardised(signal + shift * sign + draw.normal(0, noise, self.rows)) * np.where(group, 1, 0.85)
         table = pd.DataFrame(features, columns=self.usual_inputs)
         table = table.assign(group=pd.Series(group.astype(str), dtype=object), y=target)
-        return Loaded(table, self.name, (f"drawn data: synthetic variant {self.variant}",))
+        return Loaded(table, Origin(self.name), (f"drawn data: synthetic variant {self.variant}",))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """What every table shares: its settings, its splits, and the choice of its inputs."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -9,26 +10,25 @@ from typing import ClassVar, Literal
 import numpy as np
 import pandas as pd
 
+from cfvision.config.presets import Settings
 from cfvision.config.ranges import OpenShare
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
 from cfvision.data.datasets.tabular.cells import categories, holds_numbers, is_missing, numbers
 from cfvision.data.datasets.tabular.encoding import (
-    Code,
     Features,
     Scaling,
     encode,
     fit_categories,
     fit_numbers,
-    require_single,
 )
 from cfvision.data.datasets.tabular.leaks import identifies, reveals
-from cfvision.data.manifest import Manifest
-from cfvision.data.people import person_keys
+from cfvision.data.manifest import Manifest, Schema
+from cfvision.data.people import find_people, person_keys
 from cfvision.data.splits import Draw
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.utils.numbers import DECIMALS, is_number
-from cfvision.utils.tables import read_table, with_attrs
+from cfvision.utils.numbers import DECIMALS, Origin, is_number
+from cfvision.utils.tables import Sheet, read_sheet
 from cfvision.utils.vocabulary import MISSING, Vocabulary, split_names
 
 MAX_WHOLE_CLASSES = 20
@@ -36,12 +36,13 @@ MAX_WHOLE_CLASSES = 20
 
 @dataclass(frozen=True)
 class Loaded:
-    """A table as text, indexed by line, with its file for messages, notes, and the splits that files' names give."""
+    """A table as text, indexed by line, with its file, notes, and the splits that files' names give."""
 
     table: pd.DataFrame
-    where: object
+    origin: Origin
     notes: tuple[str, ...] = ()
     split: pd.Series | None = None
+    unread: Sequence[str] = ()
 
 
 @dataclass(kw_only=True)
@@ -89,9 +90,9 @@ class TabularDataSet(ListedDataSet):
     def load(self, root: Path | None) -> Loaded:
         """Read the data set's rows. The columns `id` and `split` are optional."""
 
-    def read_file(self, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    def read_file(self, path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
         """Read one file, of the data set or of new rows."""
-        return read_table(path, required, ("id", "split", *optional), self.header(path))
+        return read_sheet(path, required, ("id", "split", *optional), self.header(path))
 
     def header(self, path: Path) -> list[str]:
         """The columns of a file, should it have no header."""
@@ -101,48 +102,55 @@ class TabularDataSet(ListedDataSet):
         if self.inject:
             raise UserError(f"data.inject corrupts images, and {self.name} is a table.")
         loaded = self.load(root)
-        where, notes = loaded.where, loaded.notes
         if loaded.table.empty:
-            raise UserError(f"{where} has no rows.")
-        decimal = DECIMALS.get(self.decimal, self.decimal) if self.decimal else loaded.table.attrs.get("decimal")
-        if self.stored:
-            decimal = self.stored.schema.decimal
-        table, labels = self._with_labels(self.prepared(loaded.table, decimal), where)
+            raise UserError(f"{loaded.origin} has no rows.")
+        decimal = DECIMALS.get(self.decimal, self.decimal) if self.decimal else loaded.origin.decimal
+        where = replace(loaded.origin, decimal=decimal, option="--data.decimal")
+        table, labels = self._with_labels(self.without_nulls(loaded.table), where)
         rows = pd.Series(np.arange(1, len(table) + 1), table.index).astype(str)
         keys = table.get("id", rows).astype(str).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
         keys = keys.where(keys != "", "row " + rows)
         split, column, source = self.given_splits(table.drop(columns=labels), loaded.split, where)
         reading = {"splits": source}
-        persons = []
+        persons, doubts = list[str](), list[str]()
         if self.identity or self.looks_for_people:
-            persons = self.person_columns(table if self.identity else table.drop(columns=labels))
+            persons, doubts = self.person_columns(table if self.identity else table.drop(columns=labels))
         if not self.identity and "id" in table and not person_keys(keys, rows).is_unique:
             persons.append("id")  # An id that repeats is a person's, and not the row's.
-        people = self.people(table.assign(id=keys)[persons], rows, split, where)
+        people = find_people(table.assign(id=keys)[persons], rows, split, where)
         if persons:
             reading["people"] = f"the column {' with '.join(persons)}"
         if decimal in DECIMALS.values():
             reading["numbers"] = f"the decimal mark is {decimal!r}"
         table = table.drop(columns=[column] if column else []).assign(id=keys if keys.is_unique else rows, split=split)
-        if self.skip_missing and (ungrouped := (table[labels[1:]] == "").any(axis=1)).any():
-            table, people = table[~ungrouped], None if people is None else people[~ungrouped]
-            notes += (f"left out: {ungrouped.sum():,} rows without a group",)
         if self._is_regression(table[labels[0]], table.columns, where):
             table[labels[0]] = numbers(table[labels[0]], where)
-        table.attrs["people"] = persons
         return Samples(
             table,
             Features(np.empty((len(table), 0), np.float32)),
-            notes=notes,
-            where=str(where),
+            notes=loaded.notes,
+            where=where,
             people=people,
+            person_columns=persons,
             draw=Draw(self.seed + run_seed if self.resplit else self.seed, self.test_share, self.val_share),
             reading=reading,
             decided={"decimal": decimal},
+            doubts=doubts,
+            unread=loaded.unread,
         )
 
-    def prepared(self, table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
-        """A file's table with its number format, and without the cells that `missing` lists."""
+    def settled(self, schema: Schema) -> "TabularDataSet":
+        settings: Settings = {"split": "none", "decimal": schema.decimal, "regression": not schema.classes}
+        return replace(self, **settings)
+
+    def labelled(self, samples: Samples) -> Samples:
+        if self.skip_missing:
+            groups = samples.table[[choose(name, samples.table, "column") for name in self.group_columns]]
+            samples = samples.without((groups == "").any(axis=1).to_numpy(), "rows without a group")
+        return super().labelled(samples)
+
+    def without_nulls(self, table: pd.DataFrame) -> pd.DataFrame:
+        """A file's table without the cells that `missing` lists."""
         table = table.copy(deep=False)
         if self.null_words:
             words = Vocabulary(dict.fromkeys(self.null_words))
@@ -152,7 +160,7 @@ class TabularDataSet(ListedDataSet):
                 if fold(name) not in map(fold, map(self.source, (self.target, *self.group_columns))):
                     blank &= ~table[name].map(is_number)
                 table[name] = table[name].mask(blank, "")
-        return with_attrs(table, decimal=decimal, decimal_option="--data.decimal")
+        return table
 
     def encode_target(self, column: pd.Series, order: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
         if column.dtype.kind == "f" and self.positive is not None:
@@ -160,18 +168,49 @@ class TabularDataSet(ListedDataSet):
         return (column.to_numpy(), []) if column.dtype.kind == "f" else super().encode_target(column, order, notes)
 
     def fit_inputs(self, manifest: Manifest, samples: Samples) -> Manifest:
-        table, train = samples.table[samples.table["id"].isin(manifest.frame["id"])], manifest.rows("train")
+        train = manifest.rows("train")
         if len(train) < 2:
             raise UserError(f"The train split of {self.name} has {len(train)} samples, too few for a run.")
         target = manifest.frame["target"].to_numpy()[train]
-        if self.stored:
-            codes, notes = self.stored.schema.inputs, list[str]()
-        else:
-            codes, notes = self._fit(table.iloc[train].drop(columns=["id", "split"]), target, manifest, samples.where)
-            require_single(table, codes, samples.where)
+        codes, dropped = [], defaultdict(list)
+        for values, named in self.candidate_inputs(_rows_of(manifest, samples).iloc[train], manifest.schema, samples):
+            name = str(values.name)
+            if not named and (reason := self._fault(values, target, len(samples.table))):
+                dropped[reason].append(name)
+            elif isinstance(samples.where, Origin) and name in samples.where.repeated:
+                raise UserError(f"{samples.where} has more than one column named {name}. Rename or remove one.")
+            elif values.dtype.kind == "f":
+                codes.append(fit_numbers(name, values.to_numpy(), self.scaling))
+            else:
+                codes.append(fit_categories(name, values))
+        notes = [f"left out of the inputs as {reason}: {some(names, 20)}" for reason, names in dropped.items()]
+        if not codes:
+            raise UserError(
+                f"No column of {samples.where} is left as an input. Name some in data.inputs. {some(notes)}"
+            )
         scale = [] if manifest.schema.classes else [float(target.mean()), float(target.std()) or 1.0]
-        schema = replace(manifest.schema, inputs=codes, target_scale=scale)
-        return replace(manifest, inputs=encode(table, codes, samples.where), schema=schema).with_notes(*notes)
+        return replace(manifest, schema=replace(manifest.schema, inputs=codes, target_scale=scale)).with_notes(*notes)
+
+    def finish(self, manifest: Manifest, samples: Samples, run_seed: int) -> Manifest:
+        inputs = encode(_rows_of(manifest, samples), manifest.schema.inputs, samples.where)
+        return super().finish(replace(manifest, inputs=inputs), samples, run_seed)
+
+    def candidate_inputs(
+        self, table: pd.DataFrame, schema: Schema, samples: Samples
+    ) -> Iterator[tuple[pd.Series, bool]]:
+        """Each column that may be an input, as floats or as categories, and whether the user named it."""
+        candidates, named = self._candidates(list(table), schema.target, schema.group_columns)
+        categorical = self._categorical(table.columns)
+        for name in candidates:
+            if name in named or name not in samples.person_columns:
+                cells = table[name]
+                if name not in categorical and holds_numbers(cells) and not is_missing(cells).all():
+                    yield (
+                        pd.Series(numbers(cells, samples.where, of_inputs=True), cells.index, name=name),
+                        name in named,
+                    )
+                else:
+                    yield categories(cells), name in named
 
     def usual(self, columns: Sequence[str]) -> Sequence[str]:
         """The candidates for inputs, among a file's columns."""
@@ -188,8 +227,6 @@ class TabularDataSet(ListedDataSet):
         return table, labels
 
     def _is_regression(self, target: pd.Series, columns: Iterable[str], where: object) -> bool:
-        if self.stored:
-            return not self.stored.schema.classes
         if self.regression is not None:
             return self.regression
         if target.name in self._categorical(columns) or not holds_numbers(target):
@@ -211,11 +248,11 @@ class TabularDataSet(ListedDataSet):
         def known(names: Names) -> list[str]:
             return [choose(name, columns, "column") for name in split_names(names)]
 
-        named, own = known(self.inputs) + known(self.include), self._family([target], columns)
-        if given_away := set(named) & set(own):
+        named, of_target = known(self.inputs) + known(self.include), self._family([target], columns)
+        if given_away := set(named) & set(of_target):
             raise UserError(f"{some(given_away)} gives away the target, {target}, and cannot be an input.")
-        relatives = [name for names in self.related if set(names) & set(own) for name in names]
-        barred = {*own, *self._family(relatives, columns)}
+        relatives = [name for names in self.related if set(names) & set(of_target) for name in names]
+        barred = {*of_target, *self._family(relatives, columns)}
         if not self.group_input:
             barred |= set(self._family(groups, columns))
         if self.decision_maker:
@@ -229,32 +266,14 @@ class TabularDataSet(ListedDataSet):
         excluded = known(self.exclude)
         return [name for name in wanted if not {name, self.source(name)} & set(excluded)], named
 
-    def _fit(
-        self, train: pd.DataFrame, target: np.ndarray, manifest: Manifest, where: str
-    ) -> tuple[list[Code], list[str]]:
-        """Each input's encoding, and notes on the columns that were screened out."""
-        candidates, named = self._candidates(list(train), manifest.schema.target, manifest.schema.group_columns)
-        candidates = [name for name in candidates if name in named or name not in train.attrs.get("people", ())]
-        categorical = self._categorical(train.columns)
-        codes: list[Code] = []
-        dropped: dict[str, list[str]] = {}
-        for name in candidates:
-            numeric = name not in categorical and holds_numbers(train[name]) and not is_missing(train[name]).all()
-            values = pd.Series(numbers(train[name], where), name=name) if numeric else categories(train[name])
-            if name not in named and (reason := self._fault(values, target)):
-                dropped.setdefault(reason, []).append(name)
-            elif numeric:
-                codes.append(fit_numbers(name, values.to_numpy(), self.scaling))
-            else:
-                codes.append(fit_categories(name, values))
-        notes = [f"left out of the inputs as {reason}: {some(names, 20)}" for reason, names in dropped.items()]
-        if not codes:
-            raise UserError(f"No column of {where} is left as an input. Name some in data.inputs. {'; '.join(notes)}")
-        return codes, notes
-
-    def _fault(self, values: pd.Series, target: np.ndarray) -> str | None:
+    def _fault(self, values: pd.Series, target: np.ndarray, rows: int) -> str | None:
         if values.nunique(dropna=False) < 2:
             return "constant in training"
-        if not self.usual_inputs and identifies(values):
+        if not self.usual_inputs and identifies(values, rows):
             return "keys, dates or free text"
         return "giving away the target (data.include keeps one)" if reveals(values, target) else None
+
+
+def _rows_of(manifest: Manifest, samples: Samples) -> pd.DataFrame:
+    """The columns of the manifest's samples, by their line in the file."""
+    return samples.table[samples.table["id"].isin(manifest.frame["id"])].drop(columns=["id", "split"])
