@@ -187,8 +187,6 @@ def schema_keywords(schema: Schema) -> dict[str, Any]:
     labels: dict[str, Any] = {"classes": schema.classes} if schema.classes else {"regression": True}
     if len(schema.classes) == 2:
         labels |= {"positive": schema.positive_class, "score_of": schema.classes[1]}
-    if len(schema.group_columns) > 1:
-        labels["attributes"] = dict(zip(schema.group_columns, zip(*schema.group_values, strict=True), strict=True))
     return labels | {"groups": schema.groups, "command_line": True}
 
 
