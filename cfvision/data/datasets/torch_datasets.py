@@ -102,7 +102,7 @@ class TorchDatasets(DataSet):
     def without_copies(self, manifest: Manifest, parted: np.ndarray) -> Manifest:
         """Refuse copies across the splits. Your own Trainer would show no note that they were left out."""
         raise UserError(
-            f"Some images are in two Datasets: {parted.sum():,} are copies of a test or validation image "
+            f"Some images are in two Datasets: {parted.sum():,} images are copies of a test or validation image "
             f"({some(manifest.frame['id'][parted], 3)}). Remove them."
         )
 
