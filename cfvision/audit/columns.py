@@ -1,5 +1,6 @@
 """Predictions from a file, a data frame or arrays, as one checked data frame."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -29,6 +30,8 @@ USUAL = ("id", "score", "cf_group", *PAIR_COLUMNS)
 OF_THE_MODEL = ("score", *PAIR_COLUMNS, *(f"{prefix}deferred" for prefix in VIEWS.values()), *DEFERRAL_LABELS)
 OPTIONAL = ("id", "identity", "cf_group", *OF_THE_MODEL)
 ROLES = (*REQUIRED, *OPTIONAL, "weight")  # A column named `weight` may be a body weight, so it has to be asked for.
+CROSSED = "group "
+"""Starts the name of each of several group columns, in a frame and in the predictions that an audit saves."""
 MOST_GROUP_COLUMNS = 8
 LEAST_ROWS_PER_CLASS = 15  # With fewer, a group may equal the target by chance.
 Source: TypeAlias = pd.DataFrame | str | PathLike[str] | None
@@ -68,12 +71,15 @@ def as_frame(
             "Pass arrays by name: audit(target=..., group=..., prediction=...)."
         )
     table: pd.DataFrame = pd.DataFrame() if source is None else source
-    columns, attrs = _assign_roles(_frame_columns(table), given, len(table))
+    found = _frame_columns(table)
+    if "group" not in {*found, *given} and (crossed := [name for name in found if name.startswith(CROSSED)]):
+        given["group"] = pd.DataFrame({name.removeprefix(CROSSED): found.pop(name) for name in crossed})
+    columns, attrs = _assign_roles(_with_group_parts(found, _possible_names(given.get("group"))), given, len(table))
     for role in REQUIRED:
         if role not in columns and not (role == "group" and attrs["groups"]):
-            found = some([*columns, *attrs["unused"]], 20) or "none"
+            names = some([*columns, *attrs["unused"]], 20) or "none"
             raise UserError(
-                f"An audit needs {some(REQUIRED)}; {role} is missing. Found: {found}. Name it with {role}=."
+                f"An audit needs {some(REQUIRED)}; {role} is missing. Found: {names}. Name it with {role}=."
             )
     if len({len(values) for values in columns.values()}) > 1:
         sizes = some((f"{name} has {len(values):,}" for name, values in columns.items()), 12)
@@ -124,19 +130,35 @@ def _read(path: Path, given: Mapping[str, Any], command_line: bool = False) -> S
     """A file whose header is the row with the standard columns, or those that are named in their place."""
     named = [name for values in given.values() for name in _possible_names(values)]
     absent = [role for role in REQUIRED if role not in given]
-    sure = [
-        values for role, values in given.items() if role in REQUIRED and isinstance(values, str) and "," not in values
-    ]
+    sure = [name for role in ("target", "prediction") if isinstance(name := given.get(role), str)]
+    advice = "Name your own columns with " + some(f"--{role}" if command_line else f"{role}=" for role in absent) + "."
     try:
-        sheet = read_sheet(path, [*absent, *sure], [*OPTIONAL, *named])
+        sheet = read_sheet(path, [*(role for role in absent if role != "group"), *sure], ["group", *OPTIONAL, *named])
     except MissingColumn as error:
-        if error.name in absent:
-            roles = (f"--{role}" if command_line else f"{role}=" for role in absent[absent.index(error.name) :])
-            raise UserError(f"{error} Name your own columns with {some(roles)}.") from None
-        raise
+        raise UserError(f"{error} {advice}" if error.name in absent else str(error)) from None
+    if "group" in absent and not any(name == "group" or name.startswith(CROSSED) for name in sheet.rows):
+        raise UserError(f"{path} lacks 'group'. It has: {some(sheet.rows, 40)}. {advice}")
     if sheet.rows.empty:
         raise UserError(f"{path} has a header but no predictions.")
     return sheet
+
+
+def _with_group_parts(columns: dict[str, np.ndarray], wanted: Sequence[str]) -> dict[str, np.ndarray]:
+    """The columns with any wanted one that cfvision saved as `group sex`, or within groups such as `sex=f & age=1`."""
+    for name in wanted:
+        if fold(name) in map(fold, columns):
+            continue
+        if CROSSED + name in columns:
+            columns[name] = columns.pop(CROSSED + name)
+        elif "group" in columns:
+            part = (
+                pd.Series(columns["group"])
+                .astype(str)
+                .str.extract(rf"(?i)(?:^| & ){re.escape(name)}=(.*?)(?: & [^&]*=|$)")[0]
+            )
+            if part.notna().any():
+                columns[name] = part.fillna("").to_numpy(object)
+    return columns
 
 
 def _possible_names(values: Any) -> list[str]:
@@ -191,7 +213,7 @@ def _assign_roles(
         absent.add("cf_group")
     kept = [name for name in own if name in REQUIRED + OPTIONAL and name not in {*given, *taken, *absent}]
     columns = {name: own[name] for name in kept} | chosen
-    places = {name: "group" if len(groups) == 1 else f"group {name}" for name in groups}
+    places = {name: "group" if len(groups) == 1 else CROSSED + name for name in groups}
     columns |= {places[name]: values for name, values in groups.items()}
     weight = None
     if "weight" in given:

@@ -244,8 +244,16 @@ def _shown_group(samples: Samples, missing: Collection[str] | None, any_pairs: b
         return other
     column = LabelColumn(frame, "cf_group", of_groups=True)
     column.blank_nulls(groups, missing)
-    if list(frame.attrs["groups"]) != ["group"] and any(groups.find(label) == MISSING for label in column.counts):
+    foreign = [label for label in column.counts if groups.find(label) == MISSING]
+    if foreign and list(frame.attrs["groups"]) != ["group"]:
         samples.notes.append(f"cf_group is not used: it does not name groups of {' and '.join(frame.attrs['groups'])}.")
         return np.full(len(frame), MISSING)
+    # An edit may lead to a group that no sample has. Where no label is known, the two columns are coded differently.
+    if foreign and (
+        len(foreign) < len(column.counts) or len(groups.names) == 1 or all("=" in name for name in foreign)
+    ):
+        samples.notes.append(f"Some edits show a group that no sample has: {some(foreign, 3)}.")
+        other = np.where(column.where(value for value in column.values if spell(value) in foreign), MISSING, other)
+        column.blank(foreign)
     shown = column.encode(groups)
     return np.where(shown == MISSING, other, shown)

@@ -31,19 +31,20 @@ def test_a_target_of_minus_one_that_is_never_predicted_needs_the_classes():
     assert audit(rows, group="tone", classes=[-1, 0, 1], **COLUMNS)["n"] == 120
 
 
-@pytest.mark.parametrize("group", ["sex,hair", "hair", "sex,glasses,collar"])
-def test_the_predictions_of_runs_and_audits_are_audited_again(tmp_path, command, group):
-    small = "--data.samples", 200, "--backbone.widths", "[4]", "--image-size", 16, "--epochs", 1
-    command("train", "--data", "portraits", "--group", group, *small, "--out", tmp_path / "run")
+def test_the_predictions_of_runs_and_audits_are_audited_again(tmp_path, command):
+    run, small = tmp_path / "run", ("--data.samples", 60, "--backbone.widths", "[4]", "--image-size", 16, "--epochs", 1)
+    command("train", "--data", "portraits", "--group", "sex,hair,glasses", *small, "--out", run)
 
     def figures(*words):
         found = command.json("audit", *words)
-        return [found[name] for name in ("n", "accuracy", "deo", "cd", "cd_balanced", "rfp")]
+        return [found[name] and found[name]["value"] for name in ("accuracy", "deo", "dp", "cd", "cd_balanced", "rfp")]
 
-    expected = figures(tmp_path / "run", "--out", tmp_path / "first")
-    assert figures(tmp_path / "run" / "predictions.csv") == expected
-    assert figures(tmp_path / "first" / "predictions.csv", "--out", tmp_path / "second") == expected
-    assert figures(tmp_path / "second" / "predictions.csv") == expected
+    assert figures(run / "val_predictions.csv") == figures(run, "--split", "val")  # Twins show groups that it lacks.
+    assert figures(run / "predictions.csv") == figures(run)
+    expected = figures(run, "--group", "sex,hair")
+    assert figures(run / "predictions.csv", "--group", "sex,hair", "--out", tmp_path / "audit") == expected
+    for options in (), ("--group", "sex,hair"):
+        assert figures(tmp_path / "audit" / "predictions.csv", *options) == expected
 
 
 @pytest.mark.parametrize(
