@@ -109,6 +109,8 @@ class DataSet(ABC):
     decision_maker: DecisionMaker | None = None
 
     terms: ClassVar[str] = ""
+    published: ClassVar[bool] = False
+    """Whether its files are as their authors published them, so that copies are known by their bytes."""
     editor: ClassVar[Settings] = {}
     """Its own defaults for `cfvision fit-editor`."""
     side_information: ClassVar[tuple[str, ...] | None] = None
@@ -116,7 +118,7 @@ class DataSet(ABC):
 
     @abstractmethod
     def read(self, root: Path | None, run_seed: int) -> Samples:
-        """Read the labels, without opening any image."""
+        """Read the labels, without opening any image. `root` is the user's `--root`."""
 
     def would_download(self, root: Path | None) -> bool:
         """Whether `read` would first have to download the files."""
@@ -214,8 +216,10 @@ class DataSet(ABC):
         return manifest
 
     def find_copies(self, manifest: Manifest, samples: Samples) -> Manifest:
-        """Give the manifest its `contents`, if copies may differ in their bytes."""
-        return manifest
+        """Give the manifest its `contents`. Images with equal pixels are copies, whatever their format or metadata."""
+        if self.published or not isinstance(manifest.inputs, Encoded):
+            return manifest
+        return replace(manifest, contents=np.array(manifest.inputs.pixel_hashes, object))
 
     def without_copies(self, manifest: Manifest, parted: np.ndarray) -> Manifest:
         """Leave out the marked samples, which have a copy in a later split."""

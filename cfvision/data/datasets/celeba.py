@@ -34,6 +34,7 @@ FACE = Faces(0.5, 0.635, 0.25, 0.31, frame=(25 / 178, 48 / 178, 128 / 178))
 class CelebA(DataSet):
     """Forty attributes as 0 or 1, with the official split. A sample's id is its file name."""
 
+    published = True
     terms = "CelebA (Liu, Luo, Wang and Tang) is for non-commercial research only, and may not be redistributed."
     editor: ClassVar[Settings] = {"keep": ["Smiling", "Young"]}
 

@@ -42,6 +42,7 @@ class Cifar10B(DataSet):
     alpha: Share = 0.8
     download: bool = True
 
+    published = True
     terms = "CIFAR-10 is by Krizhevsky, Nair and Hinton, who ask that their technical report be cited."
 
     def __post_init__(self) -> None:

@@ -12,10 +12,10 @@ from pydantic import PositiveInt
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
 from cfvision.data.listing import Layout, Listing, label_files
-from cfvision.data.manifest import Manifest, Role, Schema
+from cfvision.data.manifest import Role, Schema
 from cfvision.data.pairs.edits import Edits, changeable_columns
 from cfvision.data.people import find_people
-from cfvision.data.sources import Encoded, Files
+from cfvision.data.sources import Files
 from cfvision.data.splits import Draw
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.vocabulary import MOST_FRACTIONAL_CLASSES, NULL_WORDS, is_fraction, split_names
@@ -92,11 +92,6 @@ class Custom(ListedDataSet):
             doubts=doubts,
             unread=listing.unread if root and root.is_dir() else (),
         )
-
-    def find_copies(self, manifest: Manifest, samples: Samples) -> Manifest:
-        """Images with equal pixels are copies, whatever their format and metadata."""
-        assert isinstance(manifest.inputs, Encoded)
-        return replace(manifest, contents=np.array(manifest.inputs.pixel_hashes, object))
 
     def encode_target(self, column: pd.Series, order: Sequence[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
         """Refuse measurements, which would each become a class."""

@@ -41,6 +41,7 @@ class FairFace(DataSet):
 
     padding: float = 0.25
 
+    published = True
     terms = "FairFace (Kärkkäinen and Joo) is licensed CC BY 4.0."
 
     def read(self, root: Path | None, run_seed: int) -> Samples:

@@ -42,6 +42,7 @@ FACE = Faces(0.5, 0.53, 0.19, 0.25)
 class LFW(DataSet):
     """Seventy-three attributes as 0 or 1. No person appears in two splits."""
 
+    published = True
     terms = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
     editor: ClassVar[Settings] = {"keep": ["Smiling"]}
 
