@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from cfvision.audit.design import cross_count
-from cfvision.audit.intervals import mean_rate, metric, rates
+from cfvision.audit.intervals import Metric, mean_rate, metric, rates
+from cfvision.audit.paired import mean_rate_difference
 from cfvision.audit.predictions import Predictions
 from cfvision.errors import some
 from cfvision.utils.vocabulary import MISSING
@@ -17,7 +18,8 @@ def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
     `cd` changes the sensitive attribute (Jung et al. 2024, Eq. 1), `rfp` the correlated one (Eq. 7), and
     `noop_flip_rate` nothing. `cd_balanced` is the mean CD of the group × target cells that have pairs.
     `cd_unseen` and `cd_unseen_balanced` are the same for a second editor's pairs. `cd_group_only` keeps the image, and
-    changes the group that the model is given.
+    changes the group that the model is given. `blur_flip_rate` is the share of predictions that a pair's unedited side
+    changes by itself, as a smaller copy of the image does.
 
     A share is undefined if it needs a decision that nobody made: leaving such pairs out would keep only the easy ones.
     """
@@ -43,12 +45,21 @@ def flip_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
         "cd_unseen_balanced": balanced["unseen"],
         "rfp": shares["g"],
         "noop_flip_rate": shares["noop"],
+        "cd_excess": _excess(data, intervals) if decided["cf"] and decided["noop"] else metric(),
+        "blur_flip_rate": data.design.rate(data.reframed, intervals, data.referenced),
         "pairs": pairs["cf"],
         "g_pairs": pairs["g"],
         "noop_pairs": pairs["noop"],
         "unseen_pairs": pairs["unseen"],
         "cd_by_direction": _by_direction(data, intervals),
     }
+
+
+def _excess(data: Predictions, intervals: bool) -> Metric:
+    """CD less the placebo's rate, on the samples that have both edits, with a paired interval."""
+    both = data.paired["cf"] & data.paired["noop"]
+    found = mean_rate_difference(data.design[both], (data.flipped["noop"][both], data.flipped["cf"][both]))
+    return metric(found["value"], found["low"], found["high"]) if intervals else metric(found["value"])
 
 
 def _by_direction(data: Predictions, intervals: bool) -> list[dict[str, Any]]:

@@ -3,6 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
+
+from cfvision.audit.intervals import metric
+from cfvision.audit.result import audit
 from cfvision.errors import some
 
 # The keys of a run's `data` that describe pairs, and what their edits are called.
@@ -10,15 +14,32 @@ KINDS = {"pairs": "the edits behind CD", "unseen_pairs": "the unseen editor's ed
 MOST_CELLS = 8
 
 
-def with_pair_quality(result: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
-    """An audit with `pair_quality`, which every display then shows beside its CD.
+def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any) -> dict[str, Any]:
+    """An audit with `pair_quality`, which every display then shows beside its CD, and with `cd_screened`.
 
     Args:
-        result: The audit.
-        data: It may hold `pairs` and `unseen_pairs`. Each has `editor`; `screening`, None or the metrics `changed` and
-            `target_kept`; and `lost`, each cell's numbers of lost and of planned edits.
+        frame: A predictions file as cfvision writes it.
+        quality: What `data.pairs.quality.with_screening` gives, or nothing.
+        keywords: Those of `audit`.
     """
-    return {**result, "pair_quality": {kind: data[kind] for kind in KINDS if data.get(kind)}}
+    result = audit(frame, **keywords)
+    described = {kind: dict(quality[kind]) for kind in KINDS if quality.get(kind)}
+    verdicts = {kind: pairs.pop("verdicts", None) for kind, pairs in described.items()}.get("pairs")
+    result["cd_screened"] = metric()
+    if verdicts is not None and result.get("pairs"):
+        paired = frame["cf_prediction"].notna() & (frame["cf_prediction"] != "")
+        verdicts = verdicts[verdicts["id"].isin(frame["id"][paired])]
+        counts = verdicts.groupby("cell")["kept"].agg(["sum", "size"])
+        described["pairs"]["kept"] = {cell: row.tolist() for cell, row in counts.iterrows()}
+        screened = frame.copy()
+        twin_columns = [name for name in frame if name.startswith("cf_")]
+        kept = frame["id"].isin(verdicts["id"][verdicts["kept"]])
+        screened[twin_columns] = frame[twin_columns].astype(object).where(kept, None, axis=0)
+        if kept.any():
+            result["cd_screened"] = audit(screened, **keywords).get("cd", metric())
+    result["pair_quality"] = described
+    result["unreviewed_edits"] = bool(quality.get("unreviewed"))
+    return result
 
 
 def has_lost_edits(result: Mapping[str, Any]) -> bool:
@@ -31,17 +52,28 @@ def quality_notes(result: Mapping[str, Any]) -> list[str]:
     notes = []
     for kind, pairs in result.get("pair_quality", {}).items():
         edits = f"{KINDS[kind]} ({pairs['editor']})" if pairs["editor"] else KINDS[kind]
-        if screening := pairs["screening"]:
-            changed, kept = _share(screening["changed"]), _share(screening["target_kept"])
-            notes.append(f"of {edits}, {changed} changed the group and {kept} kept the target, both model-labelled")
+        screening = pairs["screening"] or {}
+        person = (screening.get("same_person") or {}).get("value") is not None
+        if screening:
+            shares = [f"{_share(screening['changed'])} changed the group"]
+            shares += [f"{_share(screening['same_person'])} kept the person"] if person else []
+            shares[-1] += f" and {_share(screening['target_kept'])} kept the target"
+            notes.append(f"of {edits}, {', '.join(shares)}, all model-labelled")
         else:
             notes.append(f"{edits} were not screened")
-        if cells := {cell: counts for cell, counts in pairs["lost"].items() if counts[0]}:
-            lost, planned = map(sum, zip(*pairs["lost"].values(), strict=True))
-            worst = sorted(cells, key=lambda cell: -cells[cell][0] / cells[cell][1])
-            by_cell = some((f"{cells[cell][0]:,} of {cells[cell][1]:,} in {cell}" for cell in worst), MOST_CELLS)
-            notes.append(f"{lost:,} of {planned:,} of {KINDS[kind]} were lost: {by_cell}")
+        if kept := pairs.get("kept"):
+            cells = sorted(kept, key=lambda cell: kept[cell][0] / kept[cell][1])
+            which = "changed the group and kept the person" if person else "changed the group"
+            notes.append(f"the screened CD is on the scored pairs that {which}: {_by_cell(kept, cells)}")
+        if lost := {cell: counts for cell, counts in pairs["lost"].items() if counts[0]}:
+            total, planned = map(sum, zip(*pairs["lost"].values(), strict=True))
+            cells = sorted(lost, key=lambda cell: -lost[cell][0] / lost[cell][1])
+            notes.append(f"{total:,} of {planned:,} of {KINDS[kind]} were lost: {_by_cell(lost, cells)}")
     return notes
+
+
+def _by_cell(counts: Mapping[str, list[int]], cells: list[str]) -> str:
+    return some((f"{counts[cell][0]:,} of {counts[cell][1]:,} in {cell}" for cell in cells), MOST_CELLS)
 
 
 def _share(figure: Mapping[str, float | None] | None) -> str:

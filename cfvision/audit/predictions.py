@@ -41,6 +41,8 @@ class Predictions(Samples):
         score_of: That class, if it is known.
         paired: For each of the `EDITS`, which rows have a pair.
         flipped: For each edit, which rows have a pair whose prediction changes.
+        referenced: Which rows have a `cf` pair with an unedited side of its own.
+        reframed: Which rows get another prediction on that side.
         undecided: For each edit, which rows have a pair of which one side is deferred and has no decision.
         deferrals: For a deferring system, who made each column of predictions. `prediction` is then the system's.
         cf_group: The group that the `cf` edit shows, or MISSING where that is unknown.
@@ -54,6 +56,8 @@ class Predictions(Samples):
     score_of: int | None
     paired: dict[str, np.ndarray]
     flipped: dict[str, np.ndarray]
+    referenced: np.ndarray
+    reframed: np.ndarray
     undecided: dict[str, np.ndarray]
     deferrals: dict[str, Deferrals]
     cf_group: np.ndarray
@@ -86,6 +90,7 @@ class Predictions(Samples):
             if deferrals:
                 factual, edited = deferrals[f"{edit}_reference"], deferrals[f"{edit}_prediction"]
                 undecided[edit] = paired[edit] & (factual.unanswered | edited.unanswered)
+        referenced = paired["cf"] & (codes.get("cf_reference", absent) != MISSING)
         chosen = _positive_class(frame, class_names, positive, notes)
         score, scored = read_score(samples, class_names, codes["prediction"], chosen, score_of)
         return cls(
@@ -98,6 +103,8 @@ class Predictions(Samples):
             score_of=scored,
             paired=paired,
             flipped=flipped,
+            referenced=referenced,
+            reframed=referenced & (codes.get("cf_reference", absent) != codes["prediction"]),
             undecided=undecided,
             deferrals=deferrals,
             cf_group=_shown_group(samples, missing, paired["cf"].any()),

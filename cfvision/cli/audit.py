@@ -160,8 +160,8 @@ def _write_file_page(args: argparse.Namespace, result: dict[str, Any]) -> None:
 
 
 def _audit_run(args: argparse.Namespace) -> None:
+    from cfvision.data.pairs.quality import review_states
     from cfvision.training.evaluation.regroup import run_keywords
-    from cfvision.training.evaluation.reviews import review_states
     from cfvision.training.folder import RunFolder
 
     folder = RunFolder(args.source).require_finished()

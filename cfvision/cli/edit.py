@@ -52,11 +52,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a diffusers editor, or `fit-editor`'s folder (timbrooks/instruct-pix2pix)",
     )
     add("--revision", metavar="COMMIT", help="the editor's revision on the hub")
-    add("--size", type=int, metavar="N", help="the side of the images, a multiple of 8 (256)")
+    add("--size", type=int, metavar="N", help="the pairs' side, a multiple of 8 (256; learned: the image's own size)")
     add("--steps", type=int, metavar="N", help="denoising steps (50)")
     add("--text-guidance", type=float, metavar="X", help="how strongly to follow the prompt (7.5)")
     add("--image-guidance", type=float, metavar="X", help="how closely to keep to the image (1.8; training split 2.0)")
     add("--safety-checker", action=argparse.BooleanOptionalAction, help="use the editor's own, if it has one (on)")
+    add("--placebo", metavar="TEXT", help="a no-change instruction, for a placebo beside each test pair")
+
+    add = parser.add_argument_group("with a learned editor").add_argument
+    add("--strength", type=float, metavar="X", help="default: 1; for faces, the least that works on each")
+    add("--values", metavar="OURS=ITS,...", help="which of the editor's values each of the data's stands for")
+    add("--framed-alike", action="store_true", default=None, help="these images are framed as its training images")
 
     how = parser.add_argument_group("how to run")
     add_cluster_arguments(how)
@@ -126,6 +132,9 @@ def _recipe(args: argparse.Namespace, manifest: "Manifest") -> "Recipe":
     options = {name: value for name, value in vars(args).items() if name in Recipe.model_fields and value is not None}
     if "split" in options:
         options["split"] = options["split"].lower()
+    if args.values:
+        matches = [text.rpartition("=") for text in args.values.split(",")]
+        options["values"] = {ours.strip(): theirs.strip() for ours, _, theirs in matches}
     if args.prompt:
         groups = manifest.schema.group_columns
         if not args.attribute and len(groups) > 1:
@@ -154,20 +163,23 @@ def _like(folder: Path, options: Settings) -> Settings:
 
 def show_summary(report: "EditSummary", args: argparse.Namespace, manifest: "Manifest", **more: object) -> None:
     """Print a folder's counts. `more` is added to the JSON."""
-    losses = report.losses()
+    from cfvision.data.pairs.folder import STATUSES
+
+    losses, reasons, kinds = report.losses(), report.reasons(), STATUSES[1:]
     if args.json:
         state = {"complete": report.complete, "planned": report.planned, "finished": len(report.table)}
-        print_json(state | {"made": report.made, "groups": losses.to_dict("records")} | more)
+        counts = {"made": report.made, "groups": losses.to_dict("records"), "declined": reasons.to_dict("records")}
+        print_json(state | counts | more)
     else:
-        rows = (
-            [
-                *(row.split, row.group, f"{row.edits:,}", f"{row.ok:,}"),
-                *(f"{row.blocked:,} ({row.blocked_rate:.1%})", f"{row.failed:,} ({row.failed_rate:.1%})"),
-            ]
-            for row in losses.itertuples()
-        )
-        header = ["split", ",".join(manifest.schema.group_columns), "edits", "ok", "blocked", "failed"]
-        print_table(header, rows, f"{args.out}: {len(report.table):,} of {report.planned:,} edits", labels=2)
+        group, rows = ",".join(manifest.schema.group_columns), []
+        for row in losses.to_dict("records"):
+            shares = [f"{row[kind]:,} ({row[f'{kind}_rate']:.1%})" for kind in kinds]
+            rows.append([row["split"], row["group"], f"{row['edits']:,}", f"{row['ok']:,}", *shares])
+        title = f"{args.out}: {len(report.table):,} of {report.planned:,} edits"
+        print_table(["split", group, "edits", "ok", *kinds], rows, title, labels=2)
+        if len(reasons):
+            header = ["split", group, manifest.schema.target, "reason", "edits", "declined"]
+            print_table(header, reasons.astype(str).to_numpy().tolist(), "Declined images, by cell", labels=4)
     if len(lost := report.table[report.table["status"] != "ok"]):
         log.warning(
             f"{len(lost):,} edits have no image and will not be used; the first is {lost['id'].iloc[0]} "

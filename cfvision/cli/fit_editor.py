@@ -12,9 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the editor's folder, to write or resume")
     add("--keep", metavar="COLUMN[,COLUMN]", help="columns that edits must not change, besides the target")
-    add(
-        "--region", metavar="face | whole | MASK", help="where edits may change the image (default: the face, if known)"
-    )
+    add("--region", metavar="face | whole | MASK", help="what edits may change; say face for your own photographs")
     add("--size", type=int, metavar="N", help="a multiple of 32 (default: 64; 32 for portraits)")
     add("--steps", type=int, metavar="N", help="default at 64 px: one for each training image, up to 14,000")
     add("--seed", type=int, metavar="N", help="default: 0")
@@ -22,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tuning (see docs/reference/learned-editor.md)").add_argument
     for name in "--batch-size", "--width":
         add(name, type=int, metavar="N")
-    for name in "--lr", "--typical", "--keep-weight", "--change-weight", "--r1-weight":
+    for name in "--lr", "--typical", "--keep-weight", "--change-weight", "--r1-weight", "--warp":
         add(name, type=float, metavar="X")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cfvision.cli.options import add_data_arguments, data_settings
-from cfvision.editing import DEFAULT_ENCODER, DEFAULT_LIMIT
+from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log, print_json, print_table
 
@@ -15,14 +15,16 @@ if TYPE_CHECKING:
 
     from cfvision.data.manifest import Manifest
     from cfvision.data.pairs.folder import PairFolder
-    from cfvision.editing.judges import Judge
+    from cfvision.editing.screening.judges import Judge
 
 FIGURES = {
+    "valid": "valid",
     "changed": "changed",
     "target_kept": "target kept",
+    "same_person": "same person",
     "size": "size",
-    "attribute_judge_accuracy": "attribute's judge",
-    "target_judge_accuracy": "target's judge",
+    "attribute_judge_accuracy": "accuracy of the attribute's judge",
+    "target_judge_accuracy": "accuracy of the target's judge",
 }
 
 
@@ -45,8 +47,8 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.data.loading import load_manifest
     from cfvision.data.pairs.folder import SCREENING, SUMMARY, SUMMARY_FORMAT, PairFolder
     from cfvision.editing.compute import find_device
-    from cfvision.editing.screening import Encoder, screen
-    from cfvision.editing.screening_report import SHEET
+    from cfvision.editing.screening.job import screen_folder
+    from cfvision.editing.screening.report import SHEET
     from cfvision.utils.files import read_versioned
 
     if args.overrides and not args.overrides[0].startswith("--data."):
@@ -61,18 +63,13 @@ def run(args: argparse.Namespace) -> None:
     device = find_device(args.device)
     for path in filter(None, (args.attribute_run, args.target_run)):
         _require_unseen(path, folder, manifest)
-    attribute, target = (_classifier(path, device) if path else None for path in (args.attribute_run, args.target_run))
-    if no_encoder:
-        screen(folder, attribute, target, None, args.min_similarity, limit)
-    else:
-        from cfvision.editing.encoder import ImageEncoder
-        from cfvision.editing.screening_job import screen_with_data
+    attribute, target = (_run_judge(path, device) if path else None for path in (args.attribute_run, args.target_run))
+    encoder = None
+    if not no_encoder:
+        from cfvision.editing.screening.encoder import ImageEncoder
 
         encoder = ImageEncoder(args.encoder, device)
-        if manifest:
-            screen_with_data(folder, manifest, encoder, limit, args.region, attribute, target, args.min_similarity)
-        else:
-            screen(folder, attribute, target, Encoder(encoder.name, encoder.embed_files), args.min_similarity, limit)
+    screen_folder(folder, manifest, encoder, limit, args.region, attribute, target, args.min_similarity)
     summary = read_versioned(args.pairs / SUMMARY, SUMMARY_FORMAT)
     if args.json:
         print_json(summary)
@@ -103,46 +100,45 @@ def _require_unseen(run: Path, folder: "PairFolder", manifest: "Manifest | None"
     if manifest:
         ours = sample_record(manifest)
     else:
-        ours = test.assign(hash=[own[:STORED_DIGITS] for own in file_hashes(test["source"].tolist())])
+        ours = test.assign(hash=[digest[:STORED_DIGITS] for digest in file_hashes(test["source"].tolist())])
     require_held_out(
         f"The judge {run}", learned_samples(judge, RunConfig.stored(judge.settings()), manifest), ours, ["test"]
     )
 
 
-def _classifier(path: Path, device: "torch.device") -> "Judge":
+def _run_judge(path: Path, device: "torch.device") -> "Judge":
+    """A run as a judge, with its rules."""
     import numpy as np
-    import torch
 
-    from cfvision.data.cache import Uncached
-    from cfvision.data.sources import Files
-    from cfvision.editing.judges import Judge
-    from cfvision.training.evaluation.inference import infer
-    from cfvision.training.trained import TrainedModel
+    from cfvision.editing.screening.judges import Judge
+    from cfvision.training.trained import load_run
 
-    trained = TrainedModel.load(path)
-    model, schema = trained.model.to(device), trained.schema
-    if trained.needs_groups or not schema.classes or not model.task.images:
+    trained = load_run(path, device)
+    classes = trained.schema.classes
+    if trained.needs_groups or not classes or not trained.model.task.images:
         raise UserError(
             f"Screening needs a run that classifies from the image alone, such as erm, and {path} does not."
         )
 
-    def probabilities(files: Sequence[Path]) -> Any:
-        read, unknown_group = Uncached(Files(files).pixels, trained.side), torch.full((len(files),), -1)
-        return infer(model, read, np.arange(len(files)), unknown_group).logits.double().softmax(dim=1).numpy()
+    def score(pairs: Sequence[tuple[Path, Path]]) -> Any:
+        frame = trained.predict([file for pair in pairs for file in pair])
+        probabilities = frame[[f"probability_{name}" for name in classes]].to_numpy(float)
+        return np.column_stack([probabilities, frame["prediction"].map(classes.index)]).reshape(len(pairs), 2, -1)
 
-    return Judge(str(path), schema.target, schema.classes, probabilities)
+    return Judge(str(path), trained.schema.target, classes, score)
 
 
 def _show(summary: dict[str, Any]) -> None:
     def text(figure: dict[str, float | None]) -> str:
-        value, low, high = (None if own is None else f"{100 * own:.1f}" for own in figure.values())
+        value, low, high = (None if share is None else f"{100 * share:.1f}" for share in figure.values())
         return "n/a" if value is None else f"{value}% ({low or 0} to {high or 100})"
 
-    columns = [own for own in summary["directions"] if own["to"]]
-    rows = [["all", f"{summary['pairs']:,}", *(text(summary[name]) for name in FIGURES)]]
-    rows += [[f"to {own['to']}", f"{own['pairs']:,}", *(text(own[name]) for name in FIGURES)] for own in columns]
+    columns = {"all": summary} | {f"to {part['to']}": part for part in summary["directions"] if part["to"]}
+    rows = [["pairs", *(f"{part['pairs']:,}" for part in columns.values())]]
+    rows += [[title, *(text(part[name]) for part in columns.values())] for name, title in FIGURES.items()]
     splits = " and ".join(filter(None, summary["splits"])) or "all"
-    header = [summary["attribute"] or "edits", "pairs", *FIGURES.values()]
+    header = [summary["attribute"] or "edits", *columns]
     print_table(header, rows, f"Screening of {splits} pairs (model-labelled, with 95% intervals)")
-    print("\nChanged: the judge sees the new value. Target kept: its judge gives both sides the same answer.")
-    print("Size: the mean change of a pixel. A judge's accuracy is measured on the originals.")
+    print("\nChanged: the judge's answer moved to the new value. Target kept: its judge gives both sides one answer.")
+    print("Valid: changed, with the target and the person kept, among originals that the attribute's judge gets right.")
+    print("An image that got no edit counts as not valid. Size is the mean change of a pixel.")

@@ -88,6 +88,9 @@ def upgrade_info(info: Settings) -> Settings:
     """A run's `run.json`. Before format 3 tables were read by other rules, which the run's model goes on needing."""
     if info["format"] < 3 and (schema := info.get("task", {}).get("schema", {})).get("inputs"):
         schema |= {"decimal": ".", "early_reading": True}
+    if "unreviewed" not in info.setdefault("data", {}):  # Up to 0.5.0, only the notes said so.
+        notes = " ".join(note.partition("(test split)")[0] for note in info.get("pair_notes", ()))
+        info["data"]["unreviewed"] = "not reviewed" in notes or "still undecided" in notes
     return info
 
 

@@ -51,7 +51,7 @@ def beside_stock(bench: Bench) -> Findings:
     torch.cuda.empty_cache()
     ours = trial.ours(compute)
     model = "the published architecture" if bench.on_gpu else "a tiny pipeline"
-    what = f"{model} at {trial.recipe.size} px, {trial.recipe.steps} steps, {compute.precision}"
+    what = f"{model} at {trial.recipe.side} px, {trial.recipe.steps} steps, {compute.precision}"
     yield Figure("stock", f"stock loop, {what}", stock.seconds, "s an image")
     yield Figure("ours", f"cfvision, in batches of {ours.batch_size}", ours.seconds, "s an image")
     if ours.retried:
@@ -93,13 +93,13 @@ class Trial:
         pipeline = load_pipeline(StableDiffusionInstructPix2PixPipeline, self.editor, getattr(torch, precision))
         pipeline.to(device).scheduler = EulerAncestralDiscreteScheduler.from_config(pipeline.scheduler.config)
         recipe, plan = self.recipe, self.plan.head(STOCK_IMAGES)
-        pipeline("warm up", image=self.images.square(plan.index[0], recipe.size), num_inference_steps=2)
+        pipeline("warm up", image=self.images.square(plan.index[0], recipe.side), num_inference_steps=2)
         files = [self.folder / f"stock-{precision}-{row}.png" for row in plan.index]
         watch = Stopwatch(device)
         for row, prompt, seed, file in zip(plan.index, plan["prompt"], plan["seed"].tolist(), files, strict=True):
             pipeline(
                 prompt,
-                image=square(self.images.image(row), recipe.size),
+                image=square(self.images.image(row), recipe.side),
                 num_inference_steps=recipe.steps,
                 guidance_scale=recipe.text_guidance,
                 image_guidance_scale=recipe.image_guidance,
@@ -111,7 +111,7 @@ class Trial:
         """The loop of `cfvision edit`, with its further work: the factual images, the hashes and the journal."""
         recipe, plan, store = self.recipe, self.plan, PairWriter(self.folder / f"pairs-{compute.precision}")
         runner = Runner(self.editor, recipe, compute, len(plan))
-        request = Request(self.images.square(plan.index[0], recipe.size), plan["prompt"].iloc[0], 0)
+        request = Request(self.images.square(plan.index[0], recipe.side), plan["prompt"].iloc[0], 0)
         runner.edit([request], Guidance(recipe.text_guidance, recipe.image_guidance))  # A whole batch, as a warm-up.
         store.journals.mkdir(parents=True)
         watch = Stopwatch(runner.device)

@@ -73,3 +73,12 @@ def find_device(name: str | None) -> "torch.device":
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError):
         raise UserError(f"The device {name!r} is not available here. Leave out --device to use what is.") from None
+
+
+def prefers_bfloat16(device: "torch.device") -> bool:
+    """Whether editors and judges are quicker in bfloat16. They are also on a CPU that has it in its vector units."""
+    import torch
+
+    from cfvision.utils.hardware import has_bfloat16
+
+    return has_bfloat16(device) or (device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())

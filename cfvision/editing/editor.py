@@ -15,12 +15,34 @@ from cfvision.errors import UserError
 
 @dataclass(frozen=True)
 class Request:
-    """One edit to make: a square RGB image, an instruction, the seed of its noise, and the attribute's new value."""
+    """One edit to make.
+
+    Attributes:
+        image: In RGB. A diffusion editor gets a square one.
+        prompt: The instruction.
+        seed: The seed of its noise.
+        value: The attribute's value after the edit, and `own_value` that before it.
+        placebo: Whether a second edit is wanted, which asks for no change.
+    """
 
     image: Image.Image
     prompt: str
     seed: int
     value: str = ""
+    own_value: str = ""
+    placebo: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one edit. It has images only if its status is `ok`."""
+
+    status: str
+    precision: str = ""
+    reason: str = ""
+    image: Image.Image | None = None
+    placebo: Image.Image | None = None
+    strength: str = ""
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ class StockPipeline(Editor):
     loading: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, folder: Path, recipe: Recipe, device: torch.device, dtype: torch.dtype) -> None:
-        if recipe.size % 16:
+        if recipe.side % 16:
             raise UserError(f"The size is {recipe.size}, and this editor needs a multiple of 16.")
         pipeline = load_pipeline(getattr(diffusers, self.pipeline_class), folder, dtype, **self.loading)
-        self.pipeline, self.size, self.steps = pipeline.to(device), recipe.size, recipe.steps
+        self.pipeline, self.size, self.steps = pipeline.to(device), recipe.side, recipe.steps
 
     @abstractmethod
     def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:

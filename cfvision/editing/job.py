@@ -1,7 +1,10 @@
 """The editing job: from a data set and a recipe to a pair folder, in one process or in shards."""
 
-from collections import deque
-from collections.abc import Iterator
+import math
+import shlex
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,26 +13,30 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from PIL import Image
+from rich.progress import Progress
 
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT, STATUSES
 from cfvision.data.sources import ImageSource
 from cfvision.editing.compute import Compute, Shard
+from cfvision.editing.faces import require_detector
 from cfvision.editing.learned.folder import EditorFolder
-from cfvision.editing.meter import Meter
 from cfvision.editing.plan import changed_attribute, images_of, make_plan
 from cfvision.editing.recipe import Recipe
 from cfvision.editing.store import PairWriter, Record
 from cfvision.editing.weights import PUBLISHED_EDITOR, Weights, find_weights
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
 from cfvision.utils.files import stable_hash
-from cfvision.utils.terminal import duration, log, progress
+from cfvision.utils.terminal import duration, log, progress, say
 
 if TYPE_CHECKING:
+    from cfvision.editing.editor import Request
+    from cfvision.editing.learned.editor import LearnedEditor
     from cfvision.editing.runner import Runner
 
 UNREADABLE = "unreadable source"
 READERS = 4
+LOG_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,53 @@ class EditSummary:
         return len(self.table) == self.planned
 
     def losses(self) -> pd.DataFrame:
-        """By split and group: the `edits`, how many are `ok`, `blocked` and `failed`, and the last two's rates."""
+        """By split and group: the `edits`, how many have each status, and the rate of each kind of loss."""
         flags = {status: self.table["status"] == status for status in STATUSES}
         counts = self.table.assign(edits=1, **flags).groupby(["split", "group"])[["edits", *flags]].sum()
-        rates = {f"{status}_rate": counts[status] / counts["edits"] for status in ("blocked", "failed")}
+        rates = {f"{status}_rate": counts[status] / counts["edits"] for status in STATUSES[1:]}
         return counts.assign(**rates).reset_index()
+
+    def reasons(self) -> pd.DataFrame:
+        """By split, cell and reason, the number of `declined` images, beside the cell's number of `edits`."""
+        cell = ["split", "group", "target"]
+        table = self.table.assign(edits=self.table.groupby(cell)["id"].transform("size"))
+        declined = table[table["status"] == "declined"].groupby([*cell, "reason", "edits"])
+        return declined.size().reset_index(name="declined")
+
+
+class Meter:
+    """A bar on a terminal, and lines for a log file. A batch can take minutes, so two steps give a forecast."""
+
+    def __init__(self, bar: Progress, total: int, steps: int, batch_size: int) -> None:
+        self.bar, self.task = bar, bar.add_task("Editing", total=total)
+        bar.speed_estimate_period = 3600
+        self.total = total
+        self.total_steps = steps * math.ceil(total / batch_size)
+        self.statuses: Counter[str] = Counter()
+        self.first_steps: list[float] = []
+        self.started = time.monotonic()
+        self.logged = -math.inf
+
+    def step(self) -> None:
+        """Note the end of a denoising step. The first is not timed, as it includes warming up and compiling."""
+        if len(self.first_steps) < 2:
+            self.first_steps.append(time.monotonic())
+            if len(self.first_steps) == 2:
+                seconds = self.first_steps[1] - self.first_steps[0]
+                self.started = self.first_steps[0] - seconds
+                whole = duration(seconds * self.total_steps)
+                say(self.bar, f"At {seconds:.2g} s a step, this will take about {whole}.")
+
+    def advance(self, statuses: Iterable[str]) -> None:
+        """Count a finished batch."""
+        self.statuses.update(statuses)
+        done, now = self.statuses.total(), time.monotonic()
+        self.bar.update(self.task, completed=done)
+        if done < self.total and now - self.logged >= LOG_SECONDS:
+            self.logged = now
+            left = duration((now - self.started) / done * (self.total - done))
+            losses = ", ".join(f"{self.statuses[status]:,} {status}" for status in STATUSES[1:])
+            say(self.bar, f"{done:,} of {self.total:,} edited ({losses}). About {left} left.")
 
 
 def edit_pairs(
@@ -79,18 +128,53 @@ def edit_pairs(
     todo = _remaining(store, plan.iloc[shard.index :: shard.count])
     runner = None
     if len(todo):
-        from cfvision.editing.runner import Runner
-
-        if recipe.learned:
-            EditorFolder(weights.folder()).require_suitable(manifest, todo)
         _announce(len(todo), len(plan), recipe, compute)
-        # Capped by the whole plan and not by what is left of it, so that every shard and rerun has the same shape.
-        runner = Runner(weights.folder(), recipe, compute, len(plan))
+        runner = open_runner(manifest, recipe, plan, weights, compute)
     with store.claim(info, shard):
         if runner:
-            shared = recipe.model_dump(include={"size", "steps", "text_guidance", "scheduler", "editor"})
-            make_edits(runner, images_of(manifest), todo.assign(**shared, revision=weights.revision), store)
+            shared = recipe.model_dump(include={"steps", "text_guidance", "scheduler", "editor"})
+            shared |= {"size": recipe.size or "", "revision": weights.revision}
+            if recipe.size is None:
+                shared["source_hash"] = images_of(manifest).take(todo.index.to_numpy()).hashes
+            make_edits(runner, images_of(manifest), todo.assign(**shared), store)
     return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(todo))
+
+
+def open_runner(
+    manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weights, compute: Compute
+) -> "Runner | LearnedEditor":
+    """Load the editor. The whole plan caps its batches, so that every shard and rerun has the same shape."""
+    from cfvision.editing.learned.editor import LearnedEditor
+    from cfvision.editing.runner import Runner
+
+    if not recipe.learned:
+        return Runner(weights.folder(), recipe, compute, len(plan))
+    folder, attribute = EditorFolder(weights.folder()), str(changed_attribute(manifest, recipe))
+    groups = folder.match_values(attribute, manifest.column(attribute)[1], recipe.values or {})
+    if unknown := sorted({*plan["value"], *plan["own_value"]} - groups.keys()):
+        info = folder.info()
+        raise UserError(
+            f"The editor {folder.path} changes {info.attribute} between {some(info.values, 12)}, and does not know the "
+            f"{attribute} {some(unknown)}. If these are its values under other names, match them, as in "
+            f"--values {shlex.quote(f'{unknown[0]}={info.values[0]}')},..."
+        )
+    folder.require_suitable(manifest, bool(recipe.framed_alike))
+    if folder.info().aligned:
+        require_detector(manifest.face)
+    return LearnedEditor(folder, recipe, compute, len(plan), groups, manifest.face)
+
+
+def request_for(record: Record, image: Image.Image, recipe: Recipe) -> "Request":
+    """What to ask of the editor for a row of the plan. A test pair also gets a placebo, if the editor can make one."""
+    from cfvision.editing.editor import Request
+
+    placebo = record["split"] == "test" and recipe.role == "cf" and bool(recipe.learned or recipe.placebo)
+    return Request(image, record["prompt"], int(record["seed"]), record["value"], record.get("own_value", ""), placebo)
+
+
+def photograph(images: ImageSource, row: int, size: int | None) -> Image.Image:
+    """The unedited side of a pair: the image as it is, or its central square at this size."""
+    return images.square(row, size) if size else images.image(row)
 
 
 def describe_data(manifest: Manifest, role: str, attribute: str | None) -> dict[str, Any]:
@@ -112,6 +196,7 @@ def _info(manifest: Manifest, recipe: Recipe, plan: pd.DataFrame, weights: Weigh
         "recipe": recipe.model_dump(mode="json"),
         "revision": weights.revision,
         "precision": compute.precision,
+        "aligned": recipe.learned and EditorFolder(weights.folder()).info().aligned,
         "plan": stable_hash(plan[["id", "split", "group", "target", "value", "prompt"]].to_dict("list")),
     }
 
@@ -120,13 +205,15 @@ def _remaining(store: PairWriter, share: pd.DataFrame) -> pd.DataFrame:
     """The edits still to make. Those whose source was unreadable are tried again, in case it has been mended."""
     records = store.records()
     done = [records[name] for name in share["id"] if name in records and UNREADABLE not in records[name]["reason"]]
-    if damaged := store.damaged(done):
+    if damaged := store.damaged([record for record in done if record["status"] == "ok"]):
         log.warning(f"The images of {len(damaged):,} finished edits are missing or altered, and will be made again.")
     return share[~share["id"].isin({record["id"] for record in done} - damaged)]
 
 
 def _announce(todo: int, planned: int, recipe: Recipe, compute: Compute) -> None:
-    how = f"{recipe.size} px" if recipe.learned else f"{recipe.size} px and {recipe.steps} steps"
+    how = f"{recipe.size} px" if recipe.size else "the images' own size"
+    if not recipe.learned:
+        how += f" and {recipe.steps} steps"
     log.info(f"Making {todo:,} of {planned:,} edits at {how}, on {compute.device} in {compute.precision}.")
     if recipe.note:
         log.warning(recipe.note)
@@ -137,31 +224,30 @@ def _announce(todo: int, planned: int, recipe: Recipe, compute: Compute) -> None
         )
 
 
-def make_edits(runner: "Runner", images: ImageSource, todo: pd.DataFrame, store: PairWriter) -> None:
+def make_edits(runner: "Runner | LearnedEditor", images: ImageSource, todo: pd.DataFrame, store: PairWriter) -> None:
     """Edit batch after batch, while other threads read the next images and write the last."""
-    from cfvision.editing.editor import Guidance, Request
-    from cfvision.editing.runner import Outcome
+    from cfvision.editing.editor import Guidance, Outcome
 
     recipe = runner.recipe
     writes: list[Future[None]] = []
     with progress() as bar, ThreadPoolExecutor(READERS) as readers, ThreadPoolExecutor(1) as writer:
-        meter = Meter(bar, len(todo), recipe.steps, runner.batch_size)
+        passes = 1 + (todo["split"] == "test").mean() * bool(recipe.placebo)
+        meter = Meter(bar, len(todo), round(passes * recipe.steps), runner.batch_size)
         for image_guidance, part in todo.groupby("image_guidance"):
             guidance = Guidance(recipe.text_guidance, float(image_guidance))
             loaded = _read_ahead(readers, images, part, recipe.size, 2 * runner.batch_size)
             while batch := list(islice(loaded, runner.batch_size)):
                 readable = [(record, image) for record, image in batch if isinstance(image, Image.Image)]
-                requests = [
-                    Request(image, record["prompt"], int(record["seed"]), record["value"]) for record, image in readable
-                ]
+                requests = [request_for(record, image, recipe) for record, image in readable]
                 edits = iter(runner.edit(requests, guidance, meter.step))
                 earlier, writes, statuses = writes, [], []
                 for record, image in batch:
                     factual = image if isinstance(image, Image.Image) else None
                     outcome = next(edits) if factual else Outcome("failed", reason=f"{UNREADABLE}: {image}")
                     record |= {"status": outcome.status, "reason": outcome.reason, "precision": outcome.precision}
+                    record["strength"] = outcome.strength
                     record |= dict.fromkeys(record.keys() & recipe.unused, "")
-                    writes.append(writer.submit(store.add, record, factual, outcome.image))
+                    writes.append(writer.submit(store.add, record, factual, outcome.image, outcome.placebo))
                     statuses.append(outcome.status)
                 meter.advance(statuses)
                 _wait(earlier)
@@ -175,13 +261,13 @@ def _wait(writes: list[Future[None]]) -> None:
 
 
 def _read_ahead(
-    readers: ThreadPoolExecutor, images: ImageSource, rows: pd.DataFrame, size: int, ahead: int
+    readers: ThreadPoolExecutor, images: ImageSource, rows: pd.DataFrame, size: int | None, ahead: int
 ) -> Iterator[tuple[Record, Image.Image | UserError]]:
-    """Each row with its square image, or with the reason why it has none."""
+    """Each row with its image, or with the reason why it has none."""
 
     def read(row: int, record: Record) -> tuple[Record, Image.Image | UserError]:
         try:
-            return record, images.square(row, size)
+            return record, photograph(images, row, size)
         except UserError as error:
             return record, error
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cfvision.config.presets import Settings
+from cfvision.data.pairs.folder import LEARNED_EDITOR
 from cfvision.editing.learned.folder import EditorFolder
 from cfvision.editing.pipeline_files import INDEX
 from cfvision.editing.weights import PUBLISHED_EDITOR, hub_index
@@ -34,9 +35,9 @@ class EditorKind:
 ONE_GUIDANCE = ("image_guidance", "train_image_guidance", "scheduler")
 PIX2PIX = EditorKind("cfvision.editing.pix2pix.InstructPix2Pix", batch_sizes=(1, 16))
 LEARNED = EditorKind(
-    "cfvision.editing.learned.editor.LearnedEditor",
-    defaults={"steps": 1, "edits": []},
-    unused=("text_guidance", *ONE_GUIDANCE),
+    LEARNED_EDITOR,
+    defaults={"size": None, "steps": 1, "edits": [], "placebo": None},
+    unused=("text_guidance", "placebo", *ONE_GUIDANCE),
     precision="float32",
     batch_sizes=(64, 64),
 )
@@ -70,15 +71,14 @@ def editor_defaults(editor: str, revision: str | None) -> Settings:
     """The recipe settings that an editor's files imply."""
     folder = EditorFolder(Path(editor).expanduser())
     if folder.started:
-        info = folder.info()
-        return learned_defaults(info["attribute"], info["settings"]["size"])
+        return learned_defaults(folder.info().attribute)
     kind = None if editor == PUBLISHED_EDITOR else PIPELINES.get(_pipeline_name(editor, revision))
     return _settings(kind) if kind else {}
 
 
-def learned_defaults(attribute: str, size: int) -> Settings:
+def learned_defaults(attribute: str) -> Settings:
     """The recipe settings of a learned editor."""
-    return _settings(LEARNED) | {"attribute": attribute, "size": size}
+    return _settings(LEARNED) | {"attribute": attribute}
 
 
 def _settings(kind: EditorKind) -> Settings:

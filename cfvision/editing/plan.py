@@ -10,6 +10,7 @@ import pandas as pd
 
 from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.sources import ImageSource
+from cfvision.editing.learned.folder import perceived_sex
 from cfvision.editing.recipe import Condition, Recipe
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.files import stable_hash, stable_seed
@@ -30,6 +31,7 @@ def make_plan(manifest: Manifest, recipe: Recipe) -> pd.DataFrame:
     Returns:
         A frame indexed by manifest row, with `id`, `source`, `split`, `group`, `target`, `value`, `prompt`, `seed`
         and `image_guidance`. A seed is a hash of the id, the prompt and the recipe's seed, and of nothing else.
+        For a learned editor, it also has the attribute's `own_value`.
     """
     images, attribute = images_of(manifest), changed_attribute(manifest, recipe)
     labels = manifest.attributes.reset_index(drop=True)
@@ -42,6 +44,9 @@ def make_plan(manifest: Manifest, recipe: Recipe) -> pd.DataFrame:
     else:
         plan = plan.assign(prompt="", value=other_values(manifest, str(attribute), plan.index, recipe.seed))
     plan = _sample(plan, manifest, recipe)
+    if recipe.learned:
+        codes, values = manifest.column(str(attribute))
+        plan["own_value"] = np.array([*values, ""], object)[codes[plan.index]]
     return plan.assign(
         source=[images.name(row) for row in plan.index],
         seed=[stable_seed(*pair, recipe.seed) for pair in zip(plan["id"], plan["prompt"], strict=True)],
@@ -73,6 +78,8 @@ def changed_attribute(manifest: Manifest, recipe: Recipe) -> str | None:
     spelling = {fold(column): column for column in manifest.attributes.columns}
     if recipe.attribute:
         attribute = spelling.get(fold(recipe.attribute), recipe.attribute)
+        if recipe.learned and attribute not in manifest.attributes:
+            attribute = _stand_in(manifest, attribute)
     elif recipe.role == "g":
         raise UserError("A recipe with role g must name the `attribute` that it changes.")
     else:
@@ -88,6 +95,16 @@ def changed_attribute(manifest: Manifest, recipe: Recipe) -> str | None:
     if recipe.role == "g" and attribute in groups:
         raise UserError(f"{attribute} is the sensitive attribute, so its edits have role cf, not g.")
     return str(attribute)
+
+
+def _stand_in(manifest: Manifest, attribute: str) -> str:
+    """The column for an editor that learned on data with other names: the group's only one, or that of sex."""
+    columns = manifest.schema.group_columns
+    if len(columns) > 1:
+        columns = [name for name in columns if all(perceived_sex(name, value) for value in manifest.column(name)[1])]
+    if len(columns) != 1:
+        raise UserError(f"This data has no column {attribute}. Say with --attribute which one the editor changes.")
+    return columns[0]
 
 
 def file_name(pair_id: str) -> str:

@@ -11,12 +11,14 @@ from cfvision.config.settings import STRICT
 from cfvision.data.manifest import Role
 from cfvision.editing.kinds import LEARNED, PIX2PIX, editor_defaults, kind_of
 from cfvision.editing.weights import PUBLISHED_EDITOR
-from cfvision.errors import UserError, choose, fold
+from cfvision.errors import UserError, choose
 
 DEFAULT_RECIPE = "sex"
 WHAT_CHANGES = ("role", "attribute", "edits", "note")
 """The settings that say what an edit changes. The others say on which images, and how."""
 WHICH_IMAGES = ("split", "where", "ids", "per_cell", "limit", "seed")
+LEARNED_ONLY = ("strength", "values", "framed_alike")
+USUAL_SIDE = 224
 
 Condition = dict[str, str | list[str]]
 """For each column, the value that it must have, or a list of values. Letter case does not count."""
@@ -58,11 +60,16 @@ class Recipe(_Strict):
     editor_class: str = PIX2PIX.editor_class
     scheduler: str = "EulerAncestralDiscreteScheduler"
     safety_checker: bool = True
-    size: int = Field(default=256, ge=8, le=2048, multiple_of=8)
+    size: int | None = Field(default=256, ge=8, le=2048, multiple_of=8)
     steps: int = Field(default=50, ge=1, le=1000)
     text_guidance: float = Field(default=7.5, gt=1)
     image_guidance: float = Field(default=1.8, ge=1)
     train_image_guidance: float | None = Field(default=None, ge=1)
+    placebo: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2000)] | None = None
+
+    strength: float | None = Field(default=None, gt=0, le=3)
+    values: dict[str, str] | None = None
+    framed_alike: bool | None = None
 
     @property
     def learned(self) -> bool:
@@ -73,6 +80,16 @@ class Recipe(_Strict):
     def unused(self) -> tuple[str, ...]:
         """The settings that mean nothing to its editor."""
         return kind_of(self.editor_class).unused
+
+    @property
+    def side(self) -> int:
+        """The side of the images, as far as it is known before they are opened."""
+        return self.size or USUAL_SIDE
+
+    def decisive(self) -> Settings:
+        """The settings that name a pair folder. Those that were added since format 1 count only where they are set."""
+        unset = {name for name in ("placebo", *LEARNED_ONLY) if not getattr(self, name)}
+        return self.model_dump(mode="json", exclude={"editor", "note", *unset})
 
     def image_guidance_for(self, split: str) -> float:
         """The image guidance of one split's edits."""
@@ -94,24 +111,16 @@ def load_recipe(name: str = DEFAULT_RECIPE, *changes: Mapping[str, Any]) -> Reci
         recipe = Recipe(**_combined([*ours, editor, *users]))
     except ValidationError as error:
         raise UserError(f"Recipe {name}: {_explain(error.errors()[0])}") from None
-    for setting in recipe.unused:
+    for setting in recipe.unused if recipe.learned else (*recipe.unused, *LEARNED_ONLY):
         if getattr(recipe, setting) != Recipe.model_fields[setting].default:
             raise UserError(f"The editor {recipe.editor} has no {setting}. Leave it out.")
     if not recipe.edits and not recipe.learned:
         raise UserError(f"Recipe {name}: edits is empty. Give at least one prompt.")
-    if recipe.learned and editor:
-        _require_learned(recipe, editor, asked.get("attribute"))
+    if recipe.size is None and not recipe.learned:
+        raise UserError(f"Recipe {name}: the editor {recipe.editor} needs a size.")
+    if recipe.learned and (recipe.role == "noop" or recipe.steps != 1):
+        raise UserError(f"The editor {recipe.editor} changes its attribute in one step, and makes its own placebos.")
     return recipe
-
-
-def _require_learned(recipe: Recipe, editor: Settings, attribute: str | None) -> None:
-    """Refuse what a learned editor cannot do."""
-    if recipe.role == "noop" or fold(attribute or editor["attribute"]) != fold(editor["attribute"]):
-        raise UserError(f"The editor {recipe.editor} has learned to change {editor['attribute']}, and nothing else.")
-    if (recipe.size, recipe.steps) != (editor["size"], 1):
-        raise UserError(
-            f"The editor {recipe.editor} works at {editor['size']} px in one step. Leave out size and steps."
-        )
 
 
 def _combined(layers: list[Mapping[str, Any]]) -> Settings:

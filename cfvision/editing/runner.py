@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,22 +10,12 @@ import torch
 from PIL import Image
 
 from cfvision.editing.compute import Compute
-from cfvision.editing.editor import Editor, Guidance, Request, editor_class
+from cfvision.editing.editor import Editor, Guidance, Outcome, Request, editor_class
 from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log
 
 NON_FINITE = "non-finite output"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one edit. It has an image only if its status is `ok`."""
-
-    status: str
-    precision: str = ""
-    reason: str = ""
-    image: Image.Image | None = None
 
 
 class Runner:
@@ -47,7 +37,15 @@ class Runner:
     def edit(
         self, requests: Sequence[Request], guidance: Guidance, on_step: Callable[[], None] = lambda: None
     ) -> list[Outcome]:
-        """Edit any number of images."""
+        """Edit any number of images. A placebo has the noise of its edit, and one that fails is left out."""
+        outcomes = self._edit_all(requests, guidance, on_step)
+        wanted = [at for at, request in enumerate(requests) if request.placebo and outcomes[at].image]
+        placebos = [replace(requests[at], prompt=str(self.recipe.placebo)) for at in wanted]
+        for at, placebo in zip(wanted, self._edit_all(placebos, guidance, on_step), strict=True):
+            outcomes[at] = replace(outcomes[at], placebo=placebo.image)
+        return outcomes
+
+    def _edit_all(self, requests: Sequence[Request], guidance: Guidance, on_step: Callable[[], None]) -> list[Outcome]:
         outcomes: list[Outcome] = []
         while batch := list(requests[len(outcomes) : len(outcomes) + self.batch_size]):
             try:

@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +21,19 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from cfvision.config.presets import differences
-from cfvision.data.pairs.folder import FORMAT, INFO, JOURNAL, TABLE, PairFolder
+from cfvision.data.pairs.folder import FORMAT, INFO, JOURNAL, SIDES, TABLE, PairFolder
 from cfvision.editing.compute import Shard
 from cfvision.editing.plan import file_name
 from cfvision.errors import UserError, some
 from cfvision.utils.files import atomic, file_hash, read_versioned, write_json
+from cfvision.utils.guard import require_vacant
 from cfvision.utils.tables import write_table
 
 Record = dict[str, str]
-SIDES = {"edited": "hash", "factual": "factual_hash"}
-"""The column of each image's path, which is also its folder, and the column of its hash."""
 COLUMNS = (
     *("id", "edited", "status", "reason", "factual", "source", "split", "group", "target", "value", "prompt", "seed"),
     *("size", "steps", "text_guidance", "image_guidance", "scheduler", "precision", "editor", "revision"),
-    *SIDES.values(),
+    *("strength", "placebo", "source_hash", *SIDES.values()),
 )
 
 
@@ -41,8 +41,6 @@ class PairWriter:
     """The folder that a job writes to."""
 
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_dir():
-            raise UserError(f"{path} is a file, and --out must be a folder.")
         self.path = path
         self.journals = path / JOURNAL
         # Names sort by starting time, so that a later run's record replaces an earlier one's.
@@ -50,11 +48,9 @@ class PairWriter:
 
     def stored_info(self) -> dict[str, Any]:
         """What `pairs.json` says, or nothing for a new folder."""
-        used = [name for name in (TABLE, *SIDES) if (self.path / name).exists()]
         if (self.path / INFO).exists():
             return read_versioned(self.path / INFO, FORMAT)
-        if used:
-            raise UserError(f"{self.path} holds {some(used)}, which `cfvision edit` did not write. Use another --out.")
+        require_vacant(self.path, TABLE, *SIDES)
         return {}
 
     def check(self, info: dict[str, Any]) -> None:
@@ -87,15 +83,18 @@ class PairWriter:
             yield
 
     def records(self) -> dict[str, Record]:
-        """The latest record of every finished edit, by id."""
-        found: list[Record] = []
-        if (self.path / TABLE).exists():
-            found += PairFolder.open(self.path).table.reindex(columns=COLUMNS, fill_value="").to_dict("records")
+        """The latest record of every finished edit, by id. For the same edit, a user's changes to `pairs.csv` hold."""
+        records: dict[str, Record] = {}
         for journal in sorted(self.journals.glob("*.jsonl")):
             for line in journal.read_bytes().splitlines():
                 with suppress(ValueError):  # A line that a kill cut short: that edit is made again.
-                    found.append(json.loads(line))
-        return {record["id"]: record for record in found}
+                    record = dict.fromkeys(COLUMNS, "") | json.loads(line)
+                    records[record["id"]] = record
+        if (self.path / TABLE).exists():
+            for row in PairFolder.open(self.path).table.to_dict("records"):
+                if records.get(row["id"], row)["hash"] == row["hash"]:
+                    records[row["id"]] = dict.fromkeys(COLUMNS, "") | row
+        return records
 
     def damaged(self, records: list[Record]) -> set[str]:
         """The ids whose images are missing, or are not the ones recorded."""
@@ -107,11 +106,17 @@ class PairWriter:
         with ThreadPoolExecutor() as pool:
             return {record["id"] for record, good in zip(records, pool.map(intact, records), strict=True) if not good}
 
-    def add(self, record: Record, factual: Image.Image | None, edited: Image.Image | None) -> None:
-        """Save a pair, if there is one, and then its record. Both sides are encoded alike, with no metadata."""
-        record = dict.fromkeys(COLUMNS, "") | record
-        if factual is not None and edited is not None:
-            for side, image in {"factual": factual, "edited": edited}.items():
+    def add(
+        self,
+        record: Record,
+        factual: Image.Image | None,
+        edited: Image.Image | None,
+        placebo: Image.Image | None = None,
+    ) -> None:
+        """Save a pair, if there is one, and then its record. All sides are encoded alike, with no metadata."""
+        record = {column: record.get(column, "") for column in COLUMNS}
+        for side, image in {"factual": factual, "edited": edited, "placebo": placebo}.items():
+            if image is not None and edited is not None:
                 record[side] = f"{side}/{file_name(record['id'])}"
                 with atomic(self.path / record[side]) as partial:
                     Image.frombytes("RGB", image.size, image.tobytes()).save(partial, format="PNG", compress_level=3)
@@ -125,7 +130,9 @@ class PairWriter:
         """Return the finished edits in the plan's order, and write them as `pairs.csv` if none is missing."""
         with self._lock("folder"):
             records = self.records()
-            table = pd.DataFrame([records[name] for name in ids if name in records], columns=COLUMNS, dtype=object)
+            rows = [records[name] for name in ids if name in records]
+            columns = list(dict.fromkeys(chain(COLUMNS, *rows)))  # A user may have added some.
+            table = pd.DataFrame(rows, columns=columns, dtype=object).fillna("")
             if len(table) == len(ids):
                 write_table(self.path / TABLE, table)
             if not self._running():
@@ -153,6 +160,7 @@ def _decisive(info: dict[str, Any]) -> dict[str, Any]:
     """The settings that decide what the folder holds."""
     recipe = info.get("recipe") or {}
     settings = {name: value for name, value in recipe.items() if name not in ("editor", "revision", "note", "edits")}
+    settings["placebo"] = settings.get("placebo") or None
     prompts = [f"{rule.get('when')}: {rule.get('prompt')}" for rule in recipe.get("edits", [])]
     described = {name: info.get(name) for name in ("data", "target", "group", "revision", "precision", "plan")}
     return settings | described | {"prompts": {str(number): text for number, text in enumerate(prompts, 1)}}

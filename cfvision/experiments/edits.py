@@ -10,18 +10,18 @@ from pydantic import BaseModel, PositiveInt
 
 from cfvision.config.presets import Settings
 from cfvision.config.settings import STRICT, validate
-from cfvision.data.loading import load_manifest
+from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.manifest import CHANGE_GROUP, Manifest, Twins
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS
 from cfvision.data.region import Mask, region_mask
-from cfvision.editing import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.compute import Compute
 from cfvision.editing.kinds import learned_defaults
 from cfvision.editing.learned.settings import EditorSettings, editor_settings
 from cfvision.editing.learned.training_set import TrainingSet
 from cfvision.editing.plan import make_plan
 from cfvision.editing.recipe import DEFAULT_RECIPE, Recipe, load_recipe
+from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.weights import find_weights
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.cluster import Cluster, Slurm
@@ -116,12 +116,14 @@ class EditEntry:
     Attributes:
         fit: The settings of an editor to fit, in place of the recipe's.
         replaces_own: Whether it asked for a fitted editor.
+        fit_on: The data set on which that editor is fitted, if not the one that it edits.
     """
 
     recipe: Recipe
     fit: Settings | None = None
     screening: Screening | None = None
     replaces_own: bool = False
+    fit_on: str | None = None
 
     @classmethod
     def read(cls, entry: str | Settings, editor: str | None) -> "EditEntry":
@@ -134,7 +136,9 @@ class EditEntry:
                 raise UserError(
                     f"In a table's edits, {where} holds settings, or {{}} for the defaults, and is {own!r}."
                 )
-        learns = fit is not None
+        learns, fit_on = fit is not None, changes.pop("fit_on", None)
+        if fit_on and not learns:
+            raise UserError("An entry of a table's edits has `fit_on`, and so needs `fit`, which may be {}.")
         validate(EditorSettings, fit or {}, "fit")
         if editor and changes.get("role") != "unseen":
             changes["editor"], fit = editor, None
@@ -147,7 +151,7 @@ class EditEntry:
                 f"An entry of a table's edits has `fit`, and so no use for {some(unused)}. "
                 "The editor's size and steps go within `fit`."
             )
-        return cls(recipe, fit, screening, learns)
+        return cls(recipe, fit, screening, learns, fit_on and str(fit_on))
 
 
 def anchored(recipe: Recipe) -> Recipe:
@@ -181,16 +185,18 @@ def lacking_edits(config: "RunConfig", entries: list[EditEntry], runs: Path) -> 
 
 def supposed_edits(config: "RunConfig", entries: list[EditEntry], runs: Path) -> list[EditJob]:
     """The jobs of a data set that cannot be read, at its published size, if it came with no pairs. They never run."""
-    sizes, whole, jobs = Sizes.published(config.data), Sizes.published(_whole(config)), []
+    sizes, jobs = Sizes.published(config.data), []
     for entry in entries:
+        data = _editor_data(config, entry)
+        whole = Sizes.published(data)
         recipe, fit, region, name = entry.recipe, None, None, config.data["name"]
         if entry.fit is not None:
             settings = validate(EditorSettings, entry.fit, "fit")
             own = {"editor": settings.model_dump(), "images": whole.samples["train"] if whole else 0}
-            folder = runs / "editors" / f"{name}-editor-{stable_hash(own)[:12]}"
+            folder = runs / "editors" / f"{data['name']}-editor-{stable_hash(own)[:12]}"
             fit = WorkItem(folder.name, "fit", "", str(folder), settings=own)
             region = region_mask(None, None, settings.size)
-            recipe = _fitted(recipe, fit, "", settings.size)
+            recipe = _fitted(recipe, fit, "")
         samples = sizes.samples if sizes else {}
         most = recipe.limit or (recipe.per_cell and 4 * recipe.per_cell)
         splits = {split: min(n, most or n) for split, n in samples.items() if recipe.split in (split, "all")}
@@ -210,6 +216,10 @@ def _whole(config: "RunConfig") -> Settings:
     return config.data | {"subsample": None}
 
 
+def _editor_data(config: "RunConfig", entry: EditEntry) -> Settings:
+    return data_preset(entry.fit_on) if entry.fit_on else _whole(config)
+
+
 def _covered(manifest: Manifest, recipe: Recipe) -> bool:
     twins = manifest.twins.get(recipe.role)
     splits = set(manifest.frame["split"].iloc[twins.rows]) if twins else set()
@@ -221,21 +231,22 @@ def _job(
 ) -> EditJob:
     recipe, fit, region = entry.recipe, None, None
     if entry.fit is not None:
-        training = TrainingSet(whole(), editor_settings(whole(), entry.fit))
-        fit, region = _fit(training, _whole(config), runs / "editors"), training.mask
-        recipe, editor = _fitted(recipe, fit, training.attribute, training.settings.size), fit.name
+        data = _editor_data(config, entry)
+        learned = load_manifest(data, config.root) if entry.fit_on else whole()
+        training = TrainingSet(learned, editor_settings(learned, entry.fit))
+        fit, region = _fit(training, data, runs / "editors"), training.mask
+        recipe, editor = _fitted(recipe, fit, training.attribute), fit.name
     else:
         editor = find_weights(recipe.editor).revision if Path(recipe.editor).is_dir() else recipe.editor
-    settings = recipe.model_dump(mode="json", exclude={"editor", "note"})
-    digest = stable_hash(settings, editor, manifest.labels_hash, manifest.inputs.digest)
+    digest = stable_hash(recipe.decisive(), editor, manifest.labels_hash, manifest.inputs.digest)
     folder = runs / "pairs" / f"{manifest.name}-{recipe.role}-{recipe.split}-{digest[:12]}"
     splits = {str(split): n for split, n in make_plan(manifest, recipe)["split"].value_counts().items()}
     return EditJob(folder, config.data, config.root, recipe, sum(splits.values()), fit, entry.screening, splits, region)
 
 
-def _fitted(recipe: Recipe, fit: WorkItem, attribute: str, size: int) -> Recipe:
+def _fitted(recipe: Recipe, fit: WorkItem, attribute: str) -> Recipe:
     """The recipe with the editor that this task fits."""
-    return Recipe.model_validate(recipe.model_dump() | learned_defaults(attribute, size) | {"editor": fit.folder})
+    return Recipe.model_validate(recipe.model_dump() | learned_defaults(attribute) | {"editor": fit.folder})
 
 
 def _fit(training: TrainingSet, data: Settings, parent: Path) -> WorkItem:

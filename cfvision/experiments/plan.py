@@ -10,6 +10,7 @@ from pathlib import Path
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.data.dataset import DataSet
+from cfvision.data.pairs.quality import review_states
 from cfvision.errors import UserError, some
 from cfvision.experiments.checks import check_table, lacks
 from cfvision.experiments.edits import EditEntry, EditJob, lacking_edits, supposed_edits
@@ -25,7 +26,6 @@ from cfvision.experiments.schedule import Assignment, Job, assign
 from cfvision.experiments.sizes import Sizes
 from cfvision.experiments.spec import TableSpec, Trial, trials
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
-from cfvision.training.evaluation.reviews import review_states
 from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import run_fingerprint
 from cfvision.training.machine import planned_precision, require_shareable

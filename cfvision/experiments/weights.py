@@ -31,7 +31,7 @@ def fetch_weights(configs: Iterable[RunConfig], edits: Sequence[EditEntry | Edit
     for name, revision in editors:
         find_weights(name, revision).folder()
     for name in _hub_encoders(edits):
-        from cfvision.editing.encoder import ImageEncoder
+        from cfvision.editing.screening.encoder import ImageEncoder
 
         ImageEncoder(name, find_device("cpu"))
     return [*backbones, *_hub_models(configs), *(name for name, _ in editors), *_hub_encoders(edits)]

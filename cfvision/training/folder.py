@@ -12,8 +12,8 @@ import pandas as pd
 import yaml
 from pydantic import BaseModel
 
-from cfvision.audit import audit, read_predictions
-from cfvision.audit.pair_quality import with_pair_quality
+from cfvision.audit import read_predictions
+from cfvision.audit.pair_quality import audit_pairs
 from cfvision.config.migrations import format_1_part_versions, later_corrections, upgrade_info, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
 from cfvision.config.settings import validate
@@ -160,8 +160,8 @@ class RunFolder:
     def audit(self, split: str = "test", intervals: bool = True, **keywords: Any) -> dict[str, Any]:
         """Measure a split's saved predictions. `keywords` are those of `audit`."""
         notes = [*self.corrections(), *self.record.notes, *self.record.pair_notes]
-        result = audit_frame(self.read_predictions(split), self.schema(), notes, intervals, **keywords)
-        return with_pair_quality(result, with_screening(self.record.data) if split == "test" else {})
+        quality = self.record.data if split == "test" else {}
+        return audit_frame(self.read_predictions(split), self.schema(), notes, quality, intervals, **keywords)
 
     def require_vacant(self) -> None:
         """Refuse a folder in which a new run would overwrite something."""
@@ -176,10 +176,16 @@ class RunFolder:
 
 
 def audit_frame(
-    frame: pd.DataFrame, schema: Schema, notes: list[str], intervals: bool = True, **keywords: Any
+    frame: pd.DataFrame,
+    schema: Schema,
+    notes: list[str],
+    quality: Settings | None = None,
+    intervals: bool = True,
+    **keywords: Any,
 ) -> dict[str, Any]:
-    """Audit predictions whose classes and groups are known. `keywords` are those of `audit`."""
-    return audit(frame, notes=notes, intervals=intervals, **schema_keywords(schema) | keywords)
+    """Audit predictions whose classes and groups are known, beside their `pair_quality`. `keywords` are `audit`'s."""
+    keywords = schema_keywords(schema) | keywords
+    return audit_pairs(frame, with_screening(quality or {}), notes=notes, intervals=intervals, **keywords)
 
 
 def schema_keywords(schema: Schema) -> dict[str, Any]:

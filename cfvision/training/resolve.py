@@ -55,7 +55,8 @@ def resolve(*layers: Mapping[str, Any]) -> RunConfig:
     data = _named_preset("data", user)
     user["method"] = "+".join(_method_names(user.get("method", "erm")))
     stated = _mapping(user.get("constraints") or {}, "constraints").values()
-    methods = _methods(user["method"], any(isinstance(part, dict) and "class_path" in part for part in stated))
+    bounded = any(isinstance(part, dict) and "class_path" in part for part in stated)
+    methods = _methods(user["method"], merge(data, user)["data"].get("name"), bounded)
     _name_teacher(user, methods)
     chosen = _mapping(user.get("backbone") or {}, "backbone").keys() & {"name", "class_path"}
     backbone = _named_preset("backbone", user if chosen else data)
@@ -126,8 +127,8 @@ def _without(saved: Settings, choices: Mapping[str, str]) -> Settings:
         new.append(_named_preset("backbone", {"backbone": {"name": choices["backbone"]}}))
     if "method" in choices:
         replaced |= set(METHOD_SETTINGS)
-        old.append(_methods(saved["method"]))
-        new.append(_methods("+".join(_method_names(choices["method"]))))
+        old.append(_methods(saved["method"], saved["data"]["name"]))
+        new.append(_methods("+".join(_method_names(choices["method"])), saved["data"]["name"]))
     brought, coming = flatten(merge(*old)), flatten(merge(*new))
     if "backbone" in choices:
         coming = {key: value for key, value in coming.items() if key not in _own_schedule(saved, brought)}
@@ -227,10 +228,14 @@ def _method_names(method: object) -> list[str]:
     return [name for name in dict.fromkeys(names) if name != "erm"] or ["erm"]
 
 
-def _methods(method: str, bounded: bool = False) -> Settings:
-    """Stack methods. Two that fill one place with different parts are refused; a method's `defaults` give way."""
+def _methods(method: str, data: str | None, bounded: bool = False) -> Settings:
+    """Stack methods. Two that fill one place with different parts are refused; a method's `defaults` give way.
+
+    Under `for`, a method may have further defaults for a data set, such as its authors' settings.
+    """
     presets = {name: _preset("method", name) for name in method.split("+")}
     defaults = [_mapping(preset.pop("defaults", {}), "defaults") for preset in presets.values()]
+    defaults += [_mapping(preset.pop("for", {}), "for").get(str(data), {}) for preset in presets.values()]
     if bounded:  # The user's constraints replace a solver's default one.
         defaults = [{name: value for name, value in own.items() if name != "constraints"} for own in defaults]
     owners: dict[str, tuple[str, str]] = {}

@@ -13,13 +13,13 @@ from cfvision.data.batch import Readers
 from cfvision.data.copies import sample_record
 from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.data.pairs.attach import require_folders
-from cfvision.data.pairs.quality import pair_quality
+from cfvision.data.pairs.quality import pair_quality, review_states
 from cfvision.errors import UserError, some
 from cfvision.training.config import RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.evaluation.inference import with_twins
 from cfvision.training.evaluation.predictions import predictions_frame
-from cfvision.training.evaluation.reviews import pair_notes, review_states
+from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.fit import fit, run_loggers
 from cfvision.training.folder import FORMAT, RunFolder
 from cfvision.training.inputs import run_fingerprint, run_manifest

@@ -2,3 +2,4 @@
 base: sex
 split: test
 per_cell: 180
+placebo: keep the image exactly as it is  # Each candidate also gets this edit, which asks for no change.

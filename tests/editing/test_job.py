@@ -14,9 +14,9 @@ from rich.progress import Progress
 
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
-from cfvision.editing import meter, preview, sheets
+from cfvision.editing import preview, sheets
 from cfvision.editing.compute import Compute, Shard
-from cfvision.editing.job import edit_pairs
+from cfvision.editing.job import Meter, edit_pairs
 from cfvision.editing.plan import make_plan
 from cfvision.editing.store import PairWriter
 from cfvision.errors import UserError
@@ -188,9 +188,9 @@ def test_overlapping_shards_cannot_run_at_once(job, negative, second):
 
 def test_the_forecast_comes_after_two_steps(monkeypatch, caplog):
     clock = iter([0, 100, 103, 247])
-    monkeypatch.setattr(meter, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr("cfvision.editing.job.time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     with caplog.at_level("INFO", "cfvision"):
-        counter = meter.Meter(Progress(disable=True), total=8000, steps=50, batch_size=4)
+        counter = Meter(Progress(disable=True), total=8000, steps=50, batch_size=4)
         counter.step()
         counter.step()
         assert "about 3.5 days" in caplog.text  # 2,000 batches of 50 steps of 3 s.

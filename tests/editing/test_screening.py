@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cfvision.editing.judges import Judge, logistic_regression
+from cfvision.editing.screening_report import PERSON
 from PIL import Image
 from scipy.stats import binomtest
 
@@ -15,9 +17,7 @@ from cfvision.data.pairs.folder import PairFolder
 from cfvision.editing import screening
 from cfvision.editing.compute import Compute
 from cfvision.editing.job import edit_pairs
-from cfvision.editing.judges import Judge, logistic_regression
 from cfvision.editing.screening import Encoder, screen
-from cfvision.editing.screening_report import PERSON
 from cfvision.errors import UserError
 
 

@@ -1,15 +1,17 @@
 """Join the folders given as `--pairs` to a manifest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cfvision.data.copies import require_twins_apart
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS, celeba_edits, lfw_edits
 from cfvision.data.pairs.checks import require_fitting
-from cfvision.data.pairs.edits import Edits, attach
+from cfvision.data.pairs.edits import NOT_REVIEWED, Edits, attach
 from cfvision.data.pairs.folder import INFO, REVIEW, SCREENING, TABLE, PairFolder
 from cfvision.data.pairs.quality import describe_folder
 from cfvision.data.sources import Files
@@ -17,9 +19,13 @@ from cfvision.errors import UserError, some
 from cfvision.utils.tables import read_table
 from cfvision.utils.terminal import log
 
+PLACEBOS = "the placebos of the counterfactual pairs"
+
 
 def attach_pairs(manifest: Manifest, folders: Sequence[Path], screened: bool = False) -> Manifest:
     """Give the manifest the twins in these folders. They replace any twins of the same role that came with the data.
+
+    The placebos in a folder serve as no-change pairs, unless a folder of those is given.
 
     Args:
         manifest: The samples.
@@ -29,6 +35,8 @@ def attach_pairs(manifest: Manifest, folders: Sequence[Path], screened: bool = F
     if not folders:
         return manifest
     found = [_open(manifest, folder, screened) for folder in folders]
+    if not any(edits.role == "noop" for edits in found):
+        found += [edits.placebos for edits in found if edits.placebos]
     for role in dict.fromkeys(edits.role for edits in found):
         manifest = attach(manifest, _join(manifest, [edits for edits in found if edits.role == role]))
     require_twins_apart(manifest)
@@ -74,7 +82,7 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
     split = table["id"].map(manifest.frame.set_index("id")["split"])
     if absent := split.isna().sum():
         log.info(f"{absent:,} of the {len(table):,} edits in {path} belong to samples outside this data.")
-    use, training, origin = split.notna(), split == "train", "not reviewed"
+    use, training, origin = split.notna(), split == "train", NOT_REVIEWED
     if (kept := folder.kept()) is not None:
         _require_files(folder, table[use & ~table["id"].isin(kept)])
         origin = _review_note(folder, set(table["id"][use & ~training]), kept)
@@ -83,9 +91,10 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         use &= ~training | table["id"].isin(_passed(folder))
     table = table[use]
     edited = Files([path / name for name in table["edited"]])
-    own = _own_files(manifest, table["id"][table["factual"] == ""]) if table["factual"].any() else {}
-    factual = [own.get(sample) or path / name for sample, name in zip(table["id"], table["factual"], strict=True)]
-    return Edits(
+    inputs = _own_files(manifest, table["id"][table["factual"] == ""]) if table["factual"].any() else {}
+    factual = [inputs.get(sample) or path / name for sample, name in zip(table["id"], table["factual"], strict=True)]
+    sources = list(table["source_hash"])
+    edits = Edits(
         role=folder.info["role"],
         attribute=folder.info.get("attribute"),
         ids=list(table["id"]),
@@ -94,7 +103,15 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         factual=Files(factual) if table["factual"].any() else None,
         origin=origin,
         folders=(describe_folder(manifest, folder),),
+        copies_inputs=all(sources) and sources == manifest.inputs.take(manifest.find(table["id"])).hashes,
     )
+    if len(rows := np.flatnonzero(table["placebo"] != "")):
+        placebos = Files([path / name for name in table["placebo"].iloc[rows]])
+        originals = edits.factual and edits.factual.take(rows)
+        ids = list(table["id"].iloc[rows])
+        noop = Edits("noop", None, ids, placebos, None, originals, PLACEBOS, copies_inputs=edits.copies_inputs)
+        return replace(edits, placebos=noop)
+    return edits
 
 
 def _require_files(folder: PairFolder, table: pd.DataFrame) -> None:
@@ -117,6 +134,8 @@ def _review_note(folder: PairFolder, candidates: set[str], kept: set[str]) -> st
     note = f"reviewed: {good:,} of {total:,} {what} kept"
     if pending:
         note += f", and {pending:,} still undecided"
+        if not folder.randomly_reviewed():
+            note += "; the decided ones may not be a random sample"
     return note
 
 
@@ -161,7 +180,8 @@ def _join(manifest: Manifest, parts: list[Edits]) -> Edits:
         values += part.values or [""] * len(rows)
     attribute, origin = next(iter(attributes), None), _joint_origin(manifest, parts)
     folders = tuple(folder for part in parts for folder in part.folders)
-    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin, folders)
+    copies = all(part.copies_inputs for part in parts)
+    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin, folders, copies)
 
 
 def _joint_origin(manifest: Manifest, parts: list[Edits]) -> str:

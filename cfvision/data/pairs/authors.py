@@ -6,7 +6,7 @@ import pandas as pd
 
 from cfvision.data.datasets import celeba_lists, lfw_lists
 from cfvision.data.images import image_files
-from cfvision.data.pairs.edits import Edits
+from cfvision.data.pairs.edits import NOT_REVIEWED, Edits
 from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 
@@ -65,4 +65,4 @@ def _paired(samples: pd.DataFrame, present: set[str], kept: set[str] | None) -> 
 
 
 def _origin(kept: set[str] | None, name: str) -> str:
-    return "not reviewed" if kept is None else f"reviewed: the test pairs are those listed in {name}"
+    return NOT_REVIEWED if kept is None else f"reviewed: the test pairs are those listed in {name}"

@@ -8,7 +8,7 @@ from cfvision.data.images import open_image
 from cfvision.data.loading import data_preset
 from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.pairs.edits import changeable_columns
-from cfvision.data.pairs.folder import INFO, TABLE, PairFolder
+from cfvision.data.pairs.folder import INFO, LEARNED_EDITOR, TABLE, PairFolder
 from cfvision.data.pairs.geometry import looks_the_same, spread
 from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
@@ -28,9 +28,23 @@ def require_fitting(manifest: Manifest, folder: PairFolder) -> None:
             "Use the data settings, such as --data.subsample, that they were made with."
         )
     table = table[table["row"] >= 0]
+    _require_same_test_split(manifest, folder, table)
     _require_same_groups(manifest, folder, table)
     _require_same_images(manifest, folder, table)
     _require_attribute(manifest, folder, table)
+
+
+def _require_same_test_split(manifest: Manifest, folder: PairFolder, table: pd.DataFrame) -> None:
+    """`edit` has checked that a learned editor knows no test image, but only for the splits of its day."""
+    if (folder.info.get("recipe") or {}).get("editor_class") != LEARNED_EDITOR:
+        return
+    tested = manifest.frame["split"].to_numpy()[table["row"]] == "test"
+    if len(moved := table["id"][tested & table["split"].isin(["train", "val"])]):
+        raise UserError(
+            f"The editor of {folder.path} may have learned from {len(moved):,} of this data's test samples, which were "
+            f"in other splits when it was used: {some(moved)}. Use the data settings, such as --data.seed, that the "
+            "pairs were made with."
+        )
 
 
 def _require_same_groups(manifest: Manifest, folder: PairFolder, table: pd.DataFrame) -> None:

@@ -12,6 +12,8 @@ from cfvision.data.sources import Rows, Source
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import MAX_GROUPS, MISSING, Vocabulary, label_key
 
+NOT_REVIEWED = "not reviewed"
+
 
 @dataclass(frozen=True)
 class Edits:
@@ -26,6 +28,8 @@ class Edits:
         factual: The unedited side of each pair, if it is not the sample's own input.
         origin: How the evaluation pairs were checked.
         folders: What is known of the quality of each pair folder that they came from.
+        copies_inputs: Whether each `factual` is known to have the pixels of the sample's own input, which then serves.
+        placebos: The same editor's no-change edits of some of these samples.
     """
 
     role: Role
@@ -34,8 +38,10 @@ class Edits:
     edited: Source
     values: list[str] | None = None
     factual: Source | None = None
-    origin: str = "not reviewed"
+    origin: str = NOT_REVIEWED
     folders: tuple[dict[str, Any], ...] = ()
+    copies_inputs: bool = False
+    placebos: "Edits | None" = None
 
     def conflict(self, manifest: Manifest) -> str | None:
         """Why these edits cannot serve this target and group, if they cannot."""
@@ -66,7 +72,7 @@ def attach(manifest: Manifest, edits: Edits) -> Manifest:
     present = present[np.argsort(positions[present])]
     rows = positions[present]
     values = [edits.values[index] if edits.values else "" for index in present]
-    factual = None if edits.factual is None else edits.factual.take(present)
+    factual = None if edits.factual is None or edits.copies_inputs else edits.factual.take(present)
     shown = _shown_groups(manifest, edits, rows, values)
     twins = Twins(rows, edits.edited.take(present), shown, factual, edits.origin, edits.attribute, edits.folders)
     return replace(manifest, twins=manifest.twins | {edits.role: twins})

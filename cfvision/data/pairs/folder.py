@@ -8,18 +8,22 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from cfvision.data.hashes import file_hashes
 from cfvision.data.manifest import Role
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import check_format, file_hash, read_versioned, stable_hash
 from cfvision.utils.tables import read_table
 
-FORMAT, REVIEW_FORMAT = 1, 2
+FORMAT, REVIEW_FORMAT = 2, 2
 BUSY_SECONDS = 30
 INFO, TABLE, REVIEW = "pairs.json", "pairs.csv", "review.sqlite"
 SCREENING, JOURNAL, ORIGINALS = "screening.csv", "journal", "originals"
-SUMMARY, SUMMARY_FORMAT = "screening.json", 1
-STATUSES = ("ok", "blocked", "failed")
-OPTIONAL_COLUMNS = ("factual", "source", "split", "group", "target", "value", "hash")
+SUMMARY, SUMMARY_FORMAT = "screening.json", 2
+LEARNED_EDITOR = "cfvision.editing.learned.editor.LearnedEditor"
+STATUSES = ("ok", "declined", "blocked", "failed")
+SIDES = {"edited": "hash", "factual": "factual_hash", "placebo": "placebo_hash"}
+"""The column of each image's path, which is also its folder, and the column of its hash."""
+OPTIONAL_COLUMNS = ("factual", "placebo", "source", "source_hash", "split", "group", "target", "value", "hash")
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,8 @@ class PairFolder:
     Attributes:
         path: The folder.
         info: `pairs.json`: `role`, `attribute` (the column that the edit changes), `data`, `terms` and `recipe`.
-        table: `pairs.csv` as text. `id` joins the manifest; `edited` and `factual` are paths within the folder;
-            `value` is the attribute's value after the edit; `hash` is the SHA-256 of the edited file.
+        table: `pairs.csv` as text. `id` joins the manifest; `edited`, `factual` and `placebo` are paths within the
+            folder; `value` is the attribute's value after the edit; `hash` is the SHA-256 of the edited file.
             Optional columns that the file lacks are empty.
     """
 
@@ -54,7 +58,7 @@ class PairFolder:
         table = table.assign(**{name: "" for name in OPTIONAL_COLUMNS if name not in table})
         spelt = {text: choose(text, STATUSES, f"status in {path / TABLE}:") for text in table["status"].unique()}
         table["status"] = table["status"].map(spelt)
-        for side in "edited", "factual":
+        for side in SIDES:
             table[side] = table[side].str.replace("\\", "/")
         if len(repeated := table["id"][table["id"].duplicated()]):
             raise UserError(f"{path / TABLE} lists these ids more than once: {some(repeated)}.")
@@ -62,8 +66,24 @@ class PairFolder:
 
     @property
     def usable(self) -> pd.DataFrame:
-        """The edits that were neither blocked nor failed."""
+        """The edits that were made."""
         return self.table[self.table["status"] == "ok"]
+
+    def digest(self) -> str:
+        """A hash of the usable pairs' images as they are now. While they are as listed, the list alone decides it."""
+        pairs = self.usable.reindex(columns=["id", *SIDES, *SIDES.values()], fill_value="")
+        found = {}
+        for side in SIDES:
+            names = [name for name in pairs[side] if name]
+            hashes = dict(zip(names, file_hashes([str(self.path / name) for name in names]), strict=True))
+            found[side] = [hashes.get(name, "") for name in pairs[side]]
+        edits = pairs[["id", "edited"]].assign(hash=found.pop("edited")).to_dict("list")
+        return stable_hash(edits, *(hashes for side, hashes in found.items() if hashes != list(pairs[SIDES[side]])))
+
+    def state(self) -> str:
+        """A hash of all that decides which pairs count, and what they show."""
+        kept = self.kept()
+        return stable_hash(self.digest(), None if kept is None else sorted(kept))
 
     def kept(self) -> set[str] | None:
         """The ids that reviewers kept, with both images unchanged since. None if the folder has no review.
@@ -91,14 +111,23 @@ class PairFolder:
         """The ids whose edit was blocked, failed or rejected. An export lists those of the folder that it came from."""
         return (set(self.table["id"]) - set(self.usable["id"])) | self.rejected() | set(self.info.get("lost", ()))
 
-    def _reviewed(self, outcome: str) -> set[str]:
+    def randomly_reviewed(self) -> bool:
+        """Whether its review served the pairs at random, so that a part of it is a random sample."""
+        if not (self.path / REVIEW).exists():
+            return bool(self.info.get("review", {}).get("random_sample"))
+        return self._query("SELECT value FROM settings WHERE name = ?", "sample") == [("random",)]
+
+    def _query(self, statement: str, value: str) -> list[Any]:
         path = self.path / REVIEW
         try:
             with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as database:
                 check_review(database, path)
-                rows = [row[:-1] for row in database.execute("SELECT * FROM outcomes WHERE outcome = ?", (outcome,))]
+                return database.execute(statement, (value,)).fetchall()
         except sqlite3.DatabaseError as error:
             raise review_error(path, error) from None
+
+    def _reviewed(self, outcome: str) -> set[str]:
+        rows = [row[:-1] for row in self._query("SELECT * FROM outcomes WHERE outcome = ?", outcome)]
         if rows and len(rows[0]) == 2:  # Votes that name the edit alone: see `review.migrations`.
             rows = [(*edit, original) for edit, original in self.presumed_originals(rows).items()]
         return self._both_unchanged(rows)

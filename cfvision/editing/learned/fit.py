@@ -1,7 +1,6 @@
 """Fit an editor into a folder."""
 
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,19 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from cfvision.config.presets import differences
-from cfvision.data.augment import model_inputs
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Reader, Rows
-from cfvision.editing.compute import find_device
+from cfvision.data.sources import Rows
+from cfvision.editing.compute import find_device, prefers_bfloat16
 from cfvision.editing.learned.batches import MatchedBatches, Steps
-from cfvision.editing.learned.folder import FORMAT, INFO, REGION, SAMPLES, SHEETS, EditorFolder, pixel_hash
+from cfvision.editing.learned.folder import INFO, REGION, SAMPLES, SHEETS, EditorFolder, EditorInfo, pixel_hash
 from cfvision.editing.learned.module import EditorModule
 from cfvision.editing.learned.settings import EditorSettings
 from cfvision.editing.learned.training_set import TrainingSet
+from cfvision.editing.plan import images_of
 from cfvision.editing.sheets import SheetRow, save_sheet
 from cfvision.errors import UserError, some
 from cfvision.utils.files import atomic, exclusively, stable_seed, write_json
-from cfvision.utils.hardware import has_bfloat16
+from cfvision.utils.guard import require_vacant
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import log
 from cfvision.utils.trainers import AtomicCheckpointIO, PassOnSignals, StepProgress, quiet_lightning
@@ -43,25 +42,30 @@ def fit_editor(manifest: Manifest, settings: EditorSettings, out: Path, device: 
     if folder.finished:
         log.info(f"The editor in {out} is already fitted.")
         return folder
-    read = manifest.inputs.reader(settings.size)
-    samples = _training_samples(manifest, read)
-    samples = samples[(data.labels[samples.index] >= 0).all(axis=1)]
-    rows = samples.index.to_numpy()
-    data.require_every_group(data.labels[rows])
+    rows = manifest.rows("train")
+    samples, read, labels = _training_samples(manifest, settings.size), data.reader(rows), data.labels[rows]
+    suitable = np.concatenate([read(part).any(axis=(1, 2, 3)) for part in _parts(np.arange(len(rows)))])
+    if data.aligned and not suitable.all():
+        log.info(f"{np.count_nonzero(~suitable):,} training images show no face that can be edited, and are left out.")
+    used = np.flatnonzero((suitable | (not data.aligned)) & (labels >= 0).all(axis=1) & ~samples.pop("copy"))
+    data.require_every_group(labels[used])
     torch.manual_seed(stable_seed("editor", settings.seed))
-    classes = [len(manifest.column(name)[1]) for name in (data.attribute, *data.kept)]
-    module = EditorModule(settings, data.mask, classes, settings.steps_for(len(rows)))
-    flip = np.array_equal(data.mask, data.mask[:, ::-1]) and manifest.face is not None  # An X-ray has a left side.
-    batches = MatchedBatches(read, rows, data.labels, module.generator.box, settings.batch_size, flip, settings.seed)
+    module = EditorModule(settings, data.mask, data.classes, settings.steps_for(len(used)))
+    faces = data.aligned or manifest.face is not None
+    flip = faces and np.array_equal(data.mask, data.mask[:, ::-1])  # An X-ray has a left side.
+    batches = MatchedBatches(read, used, labels, module.generator.box, settings.batch_size, flip, settings.seed)
     with exclusively(out):
         _require_same(folder, data)
         if not folder.finished:
-            precision = _begin(folder, data, samples, where)
+            precision = _begin(folder, data, samples.iloc[used], where)
             log.info(
-                f"Learning to change {data.attribute} and keep {some(data.kept)}, from {len(rows):,} images at "
+                f"Learning to change {data.attribute} and keep {some(data.kept)}, from {len(used):,} images at "
                 f"{settings.size} px, in {module.steps:,} steps on {where}. Samples appear in {out / SHEETS}."
             )
-            _train(module, batches, Snapshots(folder, data, read), where, precision)
+            _train(module, batches, Snapshots(folder, data), where, precision)
+            if data.aligned:
+                with atomic(folder.critic) as partial:
+                    torch.save(module.discriminator.cpu().state_dict(), partial)
             with atomic(folder.weights) as partial:
                 torch.save(module.average.cpu().state_dict(), partial)
             folder.checkpoint.unlink()
@@ -71,12 +75,13 @@ def fit_editor(manifest: Manifest, settings: EditorSettings, out: Path, device: 
 class Snapshots(Checkpoint):
     """Saves a checkpoint after each epoch and, ten times in all, a sheet of edited validation images."""
 
-    def __init__(self, folder: EditorFolder, data: TrainingSet, read: Reader) -> None:
+    def __init__(self, folder: EditorFolder, data: TrainingSet) -> None:
         self.folder, self.attribute, self.groups = folder, data.attribute, data.manifest.schema.groups
         frame = data.manifest.frame.reset_index(drop=True)
         shown = frame[(frame["split"] != "test") & (frame["group"] >= 0)]
         shown = shown.sort_values("split", ascending=False, kind="stable")  # Validation images come first.
-        self.examples = [read(own.index[:SHEET_COLUMNS].to_numpy()) for _, own in shown.groupby("group")]
+        rows = [members.index[:SHEET_COLUMNS].to_numpy() for _, members in shown.groupby("group")]
+        self.examples = [data.reader(part)(np.arange(len(part))) for part in rows]
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, EditorModule)
@@ -93,53 +98,65 @@ class Snapshots(Checkpoint):
     @torch.no_grad()
     def _rows(self, module: EditorModule) -> list[SheetRow]:
         rows: list[SheetRow] = []
-        for own, pixels in enumerate(self.examples):
-            wanted = (own + 1) % len(self.groups)
-            images = model_inputs(torch.from_numpy(pixels).to(module.device), pixels.shape[1])
-            edits = module.average.edit(images, torch.full((len(images),), wanted, device=module.device))
-            edited = edits.clamp(0, 1).mul(255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
-            caption = f"{self.attribute}: {self.groups[own]} (above) to {self.groups[wanted]} (below)"
+        for group, pixels in enumerate(self.examples):
+            wanted, box, edited = (group + 1) % len(self.groups), module.average.box, pixels.copy()
+            boxes = torch.from_numpy(edited[:, *box]).to(module.device).permute(0, 3, 1, 2) / 127.5 - 1
+            edits = module.average(boxes, torch.full((len(boxes),), wanted, device=module.device))
+            edited[:, *box] = ((edits + 1) * 127.5).round().clamp(0, 255).permute(0, 2, 3, 1).cpu().numpy()
+            caption = f"{self.attribute}: {self.groups[group]} (above) to {self.groups[wanted]} (below)"
             rows += [(caption, list(map(Image.fromarray, pixels))), ("", list(map(Image.fromarray, edited)))]
         return rows
 
 
 def _require_same(folder: EditorFolder, data: TrainingSet) -> None:
     if not folder.started:
-        names = REGION, SAMPLES, SHEETS, folder.weights.name, folder.checkpoint.name
-        if taken := [name for name in names if os.path.lexists(folder.path / name)]:
-            raise UserError(f"{folder.path} holds {some(taken)} but no editor. Choose another --out.")
-    elif changed := differences(folder.info()["identity"], data.identity):
+        require_vacant(folder.path, REGION, SAMPLES, SHEETS, folder.weights.name, folder.critic.name, "last.ckpt")
+    elif changed := differences(folder.info().identity, data.identity):
         changes = some(change.replace("None", "the default") for change in changed)
         raise UserError(f"{folder.path} holds an editor with other settings: {changes}. Choose another --out.")
 
 
-def _training_samples(manifest: Manifest, read: Reader) -> pd.DataFrame:
-    """The `id` and `hash` of each training image, by its row, but for copies of a test image."""
+def _training_samples(manifest: Manifest, size: int) -> pd.DataFrame:
+    """The `id` and `hash` of each training image, and whether it is a `copy` of a test image."""
 
-    def hashes(rows: Rows) -> list[str]:
-        return [pixel_hash(image) for start in range(0, len(rows), 256) for image in read(rows[start : start + 256])]
+    def hashes(split: str) -> list[str]:
+        images = images_of(manifest).take(manifest.rows(split))
+        read = images.reader(size)
+        return [pixel_hash(image) for part in _parts(np.arange(len(images))) for image in read(part)]
 
-    rows = manifest.rows("train")
-    samples = pd.DataFrame({"id": manifest.frame["id"].to_numpy()[rows], "hash": hashes(rows)}, rows)
-    copies = samples["hash"].isin(hashes(manifest.rows("test")))
-    if copies.any():
-        log.info(f"{copies.sum():,} training images are copies of test images, and are left out.")
-    return samples[~copies]
+    samples = pd.DataFrame({"id": manifest.frame["id"].to_numpy()[manifest.rows("train")], "hash": hashes("train")})
+    samples["copy"] = samples["hash"].isin(hashes("test"))
+    if samples["copy"].any():
+        log.info(f"{samples['copy'].sum():,} training images are copies of test images, and are left out.")
+    return samples
+
+
+def _parts(rows: Rows) -> list[Rows]:
+    return [rows[start : start + 256] for start in range(0, len(rows), 256)]
 
 
 def _begin(folder: EditorFolder, data: TrainingSet, samples: pd.DataFrame, device: torch.device) -> Any:
     """Record what the editor is, and give the precision with which it began."""
     if not folder.started:
         manifest = data.manifest
-        about = {"attribute": data.attribute, "values": manifest.schema.groups, "kept": data.kept}
-        source = {"data": manifest.name, "terms": manifest.terms, "notes": list(manifest.notes)}
-        precision = "bf16-mixed" if has_bfloat16(device) else "32-true"
-        how = {"settings": data.settings.model_dump(), "precision": precision, "identity": data.identity}
-        write_json(folder.path / INFO, {"format": FORMAT} | about | source | how)
+        info = EditorInfo(
+            attribute=data.attribute,
+            values=manifest.schema.groups,
+            kept=data.kept,
+            data=manifest.name,
+            terms=manifest.terms,
+            notes=list(manifest.notes),
+            settings=data.settings,
+            precision="bf16-mixed" if prefers_bfloat16(device) else "32-true",
+            identity=data.identity,
+            aligned=data.aligned,
+            classes=data.classes,
+        )
+        write_json(folder.path / INFO, info.model_dump())
     with atomic(folder.path / REGION) as partial:
         Image.fromarray((255 * data.mask).round().astype(np.uint8)).save(partial)
     write_table(folder.path / SAMPLES, samples)
-    return folder.info()["precision"]
+    return folder.info().precision
 
 
 def _train(module: EditorModule, batches: Any, snapshots: Snapshots, device: torch.device, precision: Any) -> None:

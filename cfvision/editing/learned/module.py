@@ -12,8 +12,7 @@ from torch.nn import functional
 from cfvision.data.region import Mask
 from cfvision.editing.learned.batches import EditorBatch
 from cfvision.editing.learned.folder import FORMAT
-from cfvision.editing.learned.model import MaskedGenerator
-from cfvision.editing.learned.networks import Discriminator, Verdict
+from cfvision.editing.learned.networks import Discriminator, MaskedGenerator, Verdict, margins
 from cfvision.editing.learned.settings import EditorSettings
 from cfvision.utils.files import stable_seed
 
@@ -47,7 +46,7 @@ class EditorModule(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.steps = settings, steps
-        self.generator = MaskedGenerator(mask, classes[0], settings.width)
+        self.generator = MaskedGenerator(mask, classes[0], settings)
         self.discriminator = Discriminator(classes, self.generator.widths, self.generator.mask.shape)
         self.to(memory_format=torch.channels_last)
         self.average = deepcopy(self.generator).requires_grad_(False)
@@ -132,8 +131,7 @@ class EditorModule(LightningModule):
 
 def typicality(logits: Tensor, groups: Tensor, power: float) -> Tensor:
     """Weights that rise with how surely each image is classified as its group, and average 1 within each group."""
-    others = logits.scatter(1, groups[:, None], -torch.inf).logsumexp(dim=1)
-    margin, same = logits.gather(1, groups[:, None])[:, 0] - others, groups[:, None] == groups
+    margin, same = margins(logits, groups), groups[:, None] == groups
     weights = ((same & (margin[:, None] > margin)).sum(dim=1) + 0.5) ** power
     return weights * same.sum(dim=1) / (same * weights).sum(dim=1)
 

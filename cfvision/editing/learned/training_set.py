@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cfvision.data.cache import cached_reader
 from cfvision.data.manifest import Manifest
 from cfvision.data.region import Mask, region_mask
-from cfvision.data.sources import array_hash
-from cfvision.editing.learned.settings import VERSION, EditorSettings
+from cfvision.data.sources import Reader, Rows, array_hash
+from cfvision.editing.faces import FACE_REGION, Unsuitable, aligned_face, require_detector
+from cfvision.editing.learned.settings import VERSION, EditorSettings, aligns_faces
 from cfvision.editing.plan import images_of
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import stable_hash
@@ -37,6 +39,11 @@ class TrainingSet:
         """The column to change."""
         return self.manifest.schema.group_columns[0]
 
+    @property
+    def aligned(self) -> bool:
+        """Whether the editor sees aligned faces."""
+        return aligns_faces(self.manifest, self.settings.region)
+
     @cached_property
     def kept(self) -> list[str]:
         """The target and the further columns, in one order whichever is the target."""
@@ -48,10 +55,16 @@ class TrainingSet:
         """(samples, columns) indices: the group, and then each kept column."""
         return np.stack([self.manifest.column(name)[0] for name in (self.attribute, *self.kept)], axis=1)
 
+    @property
+    def classes(self) -> list[int]:
+        """The number of values in each of those columns."""
+        return [len(self.manifest.column(name)[1]) for name in (self.attribute, *self.kept)]
+
     @cached_property
     def mask(self) -> Mask:
         """The region, in the 256 levels in which it is stored."""
-        levels = (255 * region_mask(self.settings.region, self.manifest.face, self.settings.size)).round()
+        face = FACE_REGION if self.aligned else self.manifest.face
+        levels = (255 * region_mask(self.settings.region, face, self.settings.size)).round()
         return levels / np.float32(255)
 
     @property
@@ -66,6 +79,21 @@ class TrainingSet:
             "region": array_hash(self.mask)[:12],
             "data": data[:12],
         }
+
+    def reader(self, rows: Rows) -> Reader:
+        """Reads these rows by their position among them, as the editor sees them. An unsuitable face is black."""
+        images, face = images_of(self.manifest).take(rows), self.manifest.face
+        if not self.aligned:
+            return images.reader(self.settings.size)
+        require_detector(face)
+
+        def crop(row: int, side: int) -> NDArray[np.uint8]:
+            try:
+                return np.asarray(aligned_face(images.image(row), face, side)[1])
+            except Unsuitable:
+                return np.zeros((side, side, 3), np.uint8)
+
+        return cached_reader(crop, len(images), self.settings.size, stable_hash(images.digest, repr(face), VERSION))
 
     def require_every_group(self, labels: NDArray[np.int64]) -> None:
         """Refuse training labels in which a group does not occur."""

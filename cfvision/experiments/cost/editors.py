@@ -10,17 +10,17 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from cfvision.data.region import Mask
-from cfvision.editing.compute import MAX_BATCH_SIZE, Compute
+from cfvision.data.region import Faces, Mask
+from cfvision.editing.compute import MAX_BATCH_SIZE, Compute, prefers_bfloat16
 from cfvision.editing.editor import Guidance, Request
 from cfvision.editing.kinds import LEARNED
 from cfvision.editing.learned.batches import EditorBatch
+from cfvision.editing.learned.editor import LearnedEditor
 from cfvision.editing.learned.folder import EditorFolder
 from cfvision.editing.learned.module import R1_EVERY, EditorModule
 from cfvision.editing.learned.settings import EditorSettings
 from cfvision.editing.recipe import Recipe
 from cfvision.training.rates import Stopwatch, seconds_per_call
-from cfvision.utils.hardware import has_bfloat16
 from cfvision.utils.trainers import quiet_lightning
 
 SECONDS = 5
@@ -49,7 +49,7 @@ def time_learned(settings: EditorSettings, mask: Mask, device: torch.device) -> 
         Trainer(
             accelerator=device.type,
             devices=1,
-            precision="bf16-mixed" if has_bfloat16(device) else "32-true",
+            precision="bf16-mixed" if prefers_bfloat16(device) else "32-true",
             max_epochs=1,
             plugins=[LightningEnvironment()],
             callbacks=[timer],
@@ -59,9 +59,9 @@ def time_learned(settings: EditorSettings, mask: Mask, device: torch.device) -> 
             enable_model_summary=False,
         ).fit(module, DataLoader(batches, batch_size=None))
         generator, count = module.average.to(device), 8 if device.type == "cpu" else LEARNED.batch_sizes[1]
-        images = torch.rand(count, 3, settings.size, settings.size, device=device)
+        boxes = torch.rand(count, 3, *generator.mask.shape, device=device)
         wanted = torch.zeros(count, dtype=torch.int64, device=device)
-        seconds = seconds_per_call(lambda: generator.edit(images, wanted), device, 0.3)
+        seconds = seconds_per_call(lambda: generator(boxes, wanted), device, 0.3)
     return settings.batch_size / timer.step_seconds, count / seconds
 
 
@@ -70,9 +70,13 @@ def time_editor(folder: Path, recipe: Recipe, device: torch.device) -> Measured:
     from cfvision.editing.runner import Runner
 
     short = recipe.model_copy(update={"steps": min(recipe.steps, DENOISING_STEPS)})
-    runner = Runner(folder, short, Compute(str(device)), MAX_BATCH_SIZE)
-    prompt, value = ("", EditorFolder(folder).info()["values"][0]) if recipe.learned else (recipe.edits[0].prompt, "")
-    requests = [Request(_noise(recipe.size), prompt, 0, value)] * runner.batch_size
+    runner: Runner | LearnedEditor
+    if recipe.learned:  # Noise has no face to find, so the frame is given.
+        face = Faces(0.5, 0.5, 0.5, 0.5, frame=(0.2, 0.2, 0.6))
+        runner = LearnedEditor(EditorFolder(folder), short, Compute(str(device)), MAX_BATCH_SIZE, {}, face)
+    else:
+        runner = Runner(folder, short, Compute(str(device)), MAX_BATCH_SIZE)
+    requests = [Request(_noise(recipe.side), recipe.edits[0].prompt if recipe.edits else "", 0)] * runner.batch_size
     guidance = Guidance(recipe.text_guidance, recipe.image_guidance)
     runner.edit(requests, guidance)
     watch, ends = Stopwatch(device), []
@@ -85,7 +89,7 @@ def time_editor(folder: Path, recipe: Recipe, device: torch.device) -> Measured:
 
 def time_encoder(name: str, side: int, device: torch.device) -> Measured:
     """Embed a batch of noise."""
-    from cfvision.editing.encoder import BATCH_SIZE, ImageEncoder
+    from cfvision.editing.screening.encoder import BATCH_SIZE, ImageEncoder
 
     encoder, images = ImageEncoder(name, device), [_noise(side)] * (8 if device.type == "cpu" else BATCH_SIZE)
     return None, len(images) / seconds_per_call(lambda: encoder.embed(images), device, 0.5)

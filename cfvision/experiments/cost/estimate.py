@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from cfvision.config.presets import Settings
-from cfvision.editing.judges import PROBE_IMAGES
 from cfvision.editing.learned.settings import EditorSettings
-from cfvision.editing.screening_job import PROBE_SIDE
+from cfvision.editing.screening.job import PROBE_SIDE
+from cfvision.editing.screening.judges import PROBE_IMAGES
 from cfvision.editing.store import PairWriter
 from cfvision.errors import UserError
 from cfvision.experiments.cost.speeds import Speeds, Unknown
@@ -123,13 +123,13 @@ class Estimator:
 
         def edit() -> Amounts:
             begun = len(PairWriter(job.folder).records()) if job.folder.exists() else 0
-            count, pixels = (job.count - begun) / task.settings["shard"][1], job.recipe.size**2
+            count, pixels = (job.count - begun) / task.settings["shard"][1], job.recipe.side**2
             each = 1 / self.speeds.editor(job).evaluation + EDIT + EDITED_PIXEL * pixels
             return self.start + count * each, count * 2 * PNG_PIXEL * pixels
 
         def screen() -> Amounts:
             assert job.screening is not None
-            rate = self.speeds.encoder(job.screening.encoder, min(PROBE_SIDE, job.recipe.size))
+            rate = self.speeds.encoder(job.screening.encoder, min(PROBE_SIDE, job.recipe.side))
             pairs = min(job.count, job.screening.limit)  # Two judges learn, and each sees both sides of a pair.
             return self.start + (2 * PROBE_IMAGES + 4 * pairs) / rate.evaluation, 2 * PROBE_IMAGES * FEATURES
 

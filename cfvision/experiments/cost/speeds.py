@@ -82,7 +82,7 @@ class Speeds:
             folder = folder if folder.is_dir() else find_weights(recipe.editor, recipe.revision).folder()
             return editors.time_editor(folder, recipe, device)
 
-        return self._other(f"{recipe.editor} in {recipe.steps} steps", recipe.size, 1, measure)
+        return self._other(f"{recipe.editor} in {recipe.steps} steps", recipe.side, 1, measure)
 
     def encoder(self, name: str, side: int) -> Rate:
         """The rate of the encoder that screens edits of this size."""

@@ -98,9 +98,9 @@ def _chosen(task: WorkItem) -> tuple[list[WorkItem], list[str]]:
 
 def _train(task: WorkItem, manifests: "Manifests | None") -> None:
     """Train a table's run, if its teacher, edits and data are as planned."""
+    from cfvision.data.pairs.quality import review_states
     from cfvision.experiments.manifests import Manifests
     from cfvision.training.config import RunConfig
-    from cfvision.training.evaluation.reviews import review_states
     from cfvision.training.run import train
 
     config = RunConfig.stored(task.settings["config"])
@@ -136,12 +136,12 @@ def _fit(task: WorkItem) -> None:
 
 def _screen(task: WorkItem) -> None:
     from cfvision.editing.compute import find_device
-    from cfvision.editing.encoder import ImageEncoder
-    from cfvision.editing.screening_job import screen_with_data
+    from cfvision.editing.screening.encoder import ImageEncoder
+    from cfvision.editing.screening.job import screen_folder
 
     own, folder = task.settings, PairFolder.open(Path(task.folder))
     encoder = ImageEncoder(own["encoder"], find_device(own["device"]))
-    screen_with_data(folder, load_manifest(own["data"], own["root"]), encoder, own["limit"])
+    screen_folder(folder, load_manifest(own["data"], own["root"]), encoder, own["limit"])
 
 
 def _edit(task: WorkItem) -> None:

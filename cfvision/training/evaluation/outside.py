@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from cfvision.audit.output import AuditFolder, describe_data
 from cfvision.audit.page import Gallery
-from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.audit.result import encode
 from cfvision.config.settings import merge, validate
 from cfvision.data.batch import labels
@@ -86,8 +85,8 @@ def audit_model(
     schema, named = manifest.schema, {"weight": weight, "identity": identity, "decimal": decimal}
     keywords = data_keywords(named, schema, lambda: manifest.attributes)
     frame, about, notes = subject.predict(manifest)
-    result = audit_frame(frame, schema, [*notes, *manifest.notes, *pair_notes(manifest, subject.side)], **keywords)
-    result = with_pair_quality(result, pair_quality(manifest) if split == "test" else {})
+    notes = [*notes, *manifest.notes, *pair_notes(manifest, subject.side)]
+    result = audit_frame(frame, schema, notes, pair_quality(manifest) if split == "test" else {}, **keywords)
     result["model"] = about
     result |= describe_data(manifest.name, split, schema.target, schema.group_columns, schema.group_values)
     if folder:

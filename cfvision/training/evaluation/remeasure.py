@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cfvision.audit.pair_quality import with_pair_quality
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError
@@ -40,6 +39,6 @@ def audit_on_pairs(
     write_table(path, frame)
     log.info(f"The predictions on these pairs are in {path}.")
     notes = [*manifest.notes, *pair_notes(manifest, trained.config.image_size)]
-    result = audit_frame(frame, manifest.schema, notes, **keywords)
+    result = audit_frame(frame, manifest.schema, notes, pair_quality(manifest) if split == "test" else {}, **keywords)
     result["predictions"] = str(path)
-    return with_pair_quality(result, pair_quality(manifest) if split == "test" else {})
+    return result
