@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from cfvision.cli.options import add_root_argument
-from cfvision.data.cache import cached_reader
 from cfvision.data.datasets.celeba import SIZE
+from cfvision.data.inputs.cache import cached_reader
+from cfvision.data.inputs.sources import Files, Reader
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.data.sources import Files, Reader
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log, print_table
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 from cfvision.config.presets import shipped
-from cfvision.data.datasets import drawing
+from cfvision.data.datasets import portraits
 
 HAIR = ("#23201f", "#54382a", "#e8c766", "#b9b9bd")  # The portraits' own palette has no blond or light gray.
 BLACK, BROWN, BLOND, GRAY = 0.1, 0.3, 0.6, 0.9
@@ -25,10 +25,12 @@ EXAMPLES = [
 def main() -> None:
     for number, ((male, long_hair, smile, glasses, skin, hair), change) in enumerate(EXAMPLES, 1):
         dress = number * 0.37 % 1
-        look = drawing.Look(male, long_hair, smile, glasses, number % 2, skin, hair, dress, 1 - dress, dress, 0.5, 0.8)
+        look = portraits.Look(
+            male, long_hair, smile, glasses, number % 2, skin, hair, dress, 1 - dress, dress, 0.5, 0.8
+        )
         for side, shown in {"original": look, "edited": replace(look, **change)}.items():
-            with patch.object(drawing, "HAIR", HAIR):
-                image = drawing.draw(shown, 256).quantize(128)
+            with patch.object(portraits, "HAIR", HAIR):
+                image = portraits.draw(shown, 256).quantize(128)
             image.save(shipped("annotation") / "examples" / f"{number}-{side}.png", optimize=True)
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cfvision.config.strict_yaml import parse_yaml
+from cfvision.config.presets import parse_yaml
 from cfvision.errors import UserError
 from cfvision.utils import tables
 from cfvision.utils.files import atomic, read_versioned

@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parse(words)
         if isinstance(getattr(args, "out", None), Path) and getattr(args, "root", None):
-            from cfvision.data.images import require_apart
+            from cfvision.data.inputs.images import require_apart
 
             require_apart(args.out, Path(args.root))
         _module(args.command).run(args)

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.data import survey
     from cfvision.data.loading import load_manifest
     from cfvision.data.pairs.attach import attach_pairs, require_folders
-    from cfvision.utils.guard import require_replaceable, write_guarded
+    from cfvision.utils.guard import guarded, require_replaceable
 
     settings = data_settings(args)
     require_folders(args.pairs)
@@ -35,6 +35,8 @@ def run(args: argparse.Namespace) -> None:
         if args.sheet.suffix.lower() != ".png":
             raise UserError(f"--sheet is {args.sheet}, and must name a .png file.")
     manifest = attach_pairs(load_manifest(settings, args.root), args.pairs)
+    if args.sheet and not manifest.inputs.are_images:
+        raise UserError(f"{manifest.name} is a table, and has no images for a sheet.")
     schema = manifest.schema
     found: dict[str, Any] = {
         "counts": manifest.counts(),
@@ -58,10 +60,11 @@ def run(args: argparse.Namespace) -> None:
     elif images:
         _print_images(images)
     if args.sheet:
-        from cfvision.data.sample_sheet import sample_sheet
+        from cfvision.data.sheets import sample_sheet
 
-        sheet = sample_sheet(manifest, (images or {}).get("near_copies") or [])
-        write_guarded(args.sheet, sheet, args.overwrite, loose=True)
+        pairs = (images or {}).get("near_copies") or []
+        with guarded(args.sheet, args.overwrite, loose=True) as partial:
+            sample_sheet(manifest, [[sample["id"] for sample in pair] for pair in pairs], partial)
         log.info(f"The sheet is in {args.sheet}.")
 
 
@@ -80,7 +83,7 @@ def _print_labels(manifest: "Manifest", found: dict[str, Any]) -> None:
     )
     print()
     unused = [name for name, use in found["column_uses"].items() if use == "not used"]
-    print_table(["column", "read as"], [own for own in found["column_uses"].items() if own[0] not in unused], labels=2)
+    print_table(["column", "read as"], [row for row in found["column_uses"].items() if row[0] not in unused], labels=2)
     lines = [f"Other columns: {', '.join(unused)}"] if unused else []
     lines += ["", *(f"{topic.capitalize()}: {text}." for topic, text in found["reading"].items())]
     if people := found["people"]:
@@ -101,6 +104,6 @@ def _print_images(images: dict[str, Any]) -> None:
     if (pairs := images["near_copies"]) is not None:
         print(f"Near copies across splits: {len(pairs):,}" + (". They are kept; --sheet shows them." if pairs else "."))
         for pair in pairs[:10]:
-            print("  " + " and ".join(f"{own['id']} ({own['split']})" for own in pair))
+            print("  " + " and ".join(f"{sample['id']} ({sample['split']})" for sample in pair))
         if len(pairs) > 10:
             print("  --json lists them all.")

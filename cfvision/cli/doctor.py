@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.data.cache import cache_folder
+    from cfvision.data.inputs.cache import cache_folder
 
     if args.time_limit < 1:
         raise UserError(f"--time-limit is {args.time_limit}, and must be at least 1 second.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from cfvision.data.cache import cache_folder
+from cfvision.data.inputs.cache import cache_folder
 from cfvision.errors import UserError
 from cfvision.utils.files import atomic, file_hash
 

@@ -90,8 +90,8 @@ def _limit(args: argparse.Namespace) -> int | None:
 
 def _require_unseen(run: Path, folder: "PairFolder", manifest: "Manifest | None") -> None:
     """A judge must not have learned from the test split. Without the data, that is the test pairs' source files."""
-    from cfvision.data.copies import STORED_DIGITS, require_held_out, sample_record
-    from cfvision.data.hashes import file_hashes
+    from cfvision.data.inputs.cache import file_hashes
+    from cfvision.data.inputs.copies import STORED_DIGITS, require_held_out, sample_record
     from cfvision.training.config import RunConfig
     from cfvision.training.folder import RunFolder
     from cfvision.training.stored_data import learned_samples

@@ -9,19 +9,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from cfvision.config.migrations import public_name
-from cfvision.config.presets import Settings, flatten
-from cfvision.config.strict_yaml import parse_yaml
+from cfvision.config.presets import Settings, flatten, parse_yaml
 from cfvision.errors import UserError, choose, require_once, some
 
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, protected_namespaces=())
 Model = TypeVar("Model", bound=BaseModel)
 SHORT_FORMS = {"data": "name", "backbone": "name", "teacher": "run"}
 """`backbone: NAME` stands for `backbone.name: NAME`, and so on."""
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
 
 
 class SettingError(UserError):
@@ -191,3 +193,20 @@ def _schema(cls: Any) -> type[BaseModel]:
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
     return create_model(cls.__name__, __config__=STRICT, **fields)
+
+
+def part_identity(part: Settings, where: str, defaults: bool = False) -> Settings:
+    """A part's class and settings, but for those listed as `not_decisive`. Only `defaults` keeps the default ones.
+
+    So a new setting changes no identity. Whoever changes a part's results, through its code or through a default,
+    raises the `version` attribute of its class. That is 1 where the class has none.
+    """
+    exclude = set(getattr(part_class(part, where), "not_decisive", ()))
+    own = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=not defaults)
+    return {"class_path": part["class_path"]} | own
+
+
+def raised_versions(parts: dict[str, Settings]) -> dict[str, int]:
+    """The version of each of these parts whose results have changed since it was written."""
+    versions = {where: getattr(part_class(part, where), "version", 1) for where, part in parts.items()}
+    return {where: version for where, version in versions.items() if version != 1}

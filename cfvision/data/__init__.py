@@ -3,14 +3,15 @@
 Settings name the classes here by this package, wherever their files are.
 """
 
-from cfvision.utils.lazy import lazy_exports
+from importlib import import_module
+from typing import Any
 
 _MODULES = {
     "DataSet": "dataset",
     "Samples": "dataset",
-    "Draw": "splits",
-    "Files": "sources",
-    "Pixels": "sources",
+    "Draw": "reading.splits",
+    "Files": "inputs.sources",
+    "Pixels": "inputs.sources",
     "CelebA": "datasets.celeba",
     "Cifar10B": "datasets.cifar",
     "Custom": "datasets.custom",
@@ -23,12 +24,18 @@ _MODULES = {
     "Compas": "datasets.tabular.published",
     "Employees": "datasets.tabular.published",
     "Loans": "datasets.tabular.published",
-    "Csv": "datasets.tabular.own",
-    "Synthetic": "datasets.tabular.synthetic",
-    "Balanced": "samplers",
-    "Sampler": "samplers",
-    "Shuffled": "samplers",
-    "Stratified": "samplers",
+    "Csv": "datasets.tabular.csv",
+    "Synthetic": "datasets.tabular.published",
+    "Balanced": "batches.loaders",
+    "Sampler": "batches.loaders",
+    "Shuffled": "batches.loaders",
+    "Stratified": "batches.loaders",
 }
 __all__ = list(_MODULES)
-__getattr__ = lazy_exports(__name__, _MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    """Import a class on first use, so that commands start fast."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

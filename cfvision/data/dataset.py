@@ -12,17 +12,16 @@ import pandas as pd
 from pydantic import NonNegativeInt, PositiveInt
 
 from cfvision.config.presets import Settings
-from cfvision.data.copies import contents, parted_copies, require_twins_apart
-from cfvision.data.decisions.attach import attach_decisions
-from cfvision.data.decisions.decision_maker import DecisionMaker
-from cfvision.data.inject import Injection, inject
-from cfvision.data.labels import encode_groups, encode_target
+from cfvision.data.decisions import DecisionMaker, attach_decisions
+from cfvision.data.inputs.copies import contents, parted_copies, require_twins_apart
+from cfvision.data.inputs.inject import Injection, inject
+from cfvision.data.inputs.sources import Encoded, Files, Source
 from cfvision.data.manifest import SPLITS, Manifest, Schema, Split
 from cfvision.data.pairs.edits import Edits, attach
-from cfvision.data.people import join_keys
+from cfvision.data.reading.columns import encode_groups, encode_target
+from cfvision.data.reading.people import join_keys
+from cfvision.data.reading.splits import Draw, drawn_note, subsample
 from cfvision.data.region import Ellipse
-from cfvision.data.sources import Encoded, Files, Source
-from cfvision.data.splits import Draw, drawn_note, subsample
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.tables import as_text
 from cfvision.utils.vocabulary import MISSING, doubtful_labels, null_labels, split_names

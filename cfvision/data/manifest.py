@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.labels import encode
+from cfvision.data.inputs.sources import Rows, Source, array_hash
+from cfvision.data.reading.columns import encode
 from cfvision.data.region import Ellipse
-from cfvision.data.sources import Rows, Source, array_hash
 from cfvision.errors import UserError, choose
 from cfvision.utils.files import stable_hash
 from cfvision.utils.vocabulary import MAX_GROUPS, MISSING, Vocabulary, usual_positive

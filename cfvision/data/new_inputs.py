@@ -1,24 +1,83 @@
-"""The inputs that a user gives to `predict`."""
+"""The inputs that a user gives to `predict`: image files, tables that list them, arrays, or rows of a table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
+from PIL import Image
+from torch import Tensor
 
-from cfvision.data.conditions import Condition
+from cfvision.config.settings import build
 from cfvision.data.datasets.custom import RESERVED
-from cfvision.data.datasets.tabular.new_rows import NewRows
-from cfvision.data.images import SUFFIXES, visible_files
-from cfvision.data.listing import Layout, Listing
+from cfvision.data.datasets.tabular.encoding import Features, encode, surprises
+from cfvision.data.datasets.tabular.table import TabularDataSet
+from cfvision.data.inputs.images import SUFFIXES, visible_files
+from cfvision.data.inputs.sources import Encoded, Files
 from cfvision.data.manifest import Schema
-from cfvision.data.sources import Encoded, Files
+from cfvision.data.reading.conditions import Condition
+from cfvision.data.reading.listing import Layout, Listing
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.utils.tables import is_table
+from cfvision.utils.numbers import Origin, joint_mark
+from cfvision.utils.tables import as_text, is_table
 from cfvision.utils.terminal import log
-from cfvision.utils.vocabulary import split_names
+from cfvision.utils.vocabulary import null_labels, split_names
+
+Images: TypeAlias = "str | PathLike[str] | Image.Image | np.ndarray | Tensor | Iterable[Images]"
+CHANNELS_FIRST, CHANNELS_LAST = (1, 3), (1, 3, 4)
+OVERSHOOT = 1e-3  # Resizing leaves floats this far outside 0 to 1.
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Rows of text, indexed by line, with the data set and schema of the run that they are for."""
+
+    table: pd.DataFrame
+    where: object
+    dataset: TabularDataSet
+    schema: Schema
+
+    @classmethod
+    def read(cls, rows: Path | pd.DataFrame, data: Mapping[str, Any], schema: Schema) -> "NewRows":
+        """Read a CSV or a data frame with the model's columns, in any order. Others are ignored."""
+        dataset: TabularDataSet = build(data, TabularDataSet, "data")
+        if isinstance(rows, pd.DataFrame):
+            table = as_text(rows).set_axis(range(1, len(rows) + 1))
+            where = Origin("The data frame", "." if any(kind.kind == "f" for kind in rows.dtypes) else None)
+        else:
+            groups = [dataset.source(name) for name in schema.group_columns]
+            table, where = dataset.read_file(rows, dataset.anchors([code["name"] for code in schema.inputs]), groups)
+        if where.decimal is None or where.separator:  # Typed numbers owe nothing to the run's format.
+            settled = dataset.decimal or schema.early_reading
+            where = replace(where, decimal=schema.decimal if settled else joint_mark(where.decimal, schema.decimal))
+        if table.empty:
+            raise UserError(f"{where} has no rows.")
+        return cls(dataset.without_nulls(table), where, dataset, schema)
+
+    def features(self) -> Features:
+        """The model's inputs. Missing numbers and unknown categories are counted in a warning."""
+        table = self.dataset.derive(self.table, [code["name"] for code in self.schema.inputs], self.where)
+        for surprise in surprises(table, self.schema.inputs, self.where):
+            log.warning(f"{self.where}: {surprise}")
+        return encode(table, self.schema.inputs, self.where)
+
+    def groups(self) -> list[str]:
+        """Each row's group, by name, or "" where a cell of it has no value."""
+        columns, names = self.schema.group_columns, self.schema.groups
+        cells = self.dataset.derive(self.table, columns, self.where)[columns]
+        find, groups = cache(self.schema.find_group), []
+        for line, *values in cells.itertuples(name=None):
+            if (group := find(tuple(values))) < 0 and not null_labels(values):
+                raise UserError(
+                    f"{self.where}, line {line}: {', '.join(columns)} is {some(map(repr, values), len(values))}, "
+                    f"and this method needs one of the groups {some(names, 10)}."
+                )
+            groups.append(names[group] if group >= 0 else "")
+        return groups
 
 
 def read_new_rows(paths: Sequence[Path], data: Mapping[str, Any], schema: Schema) -> NewRows:
@@ -125,3 +184,59 @@ def _read_listing(path: Path, schema: Schema, data: Mapping[str, Any]) -> Listin
     if isinstance(fallback, UserError):
         raise fallback
     return fallback
+
+
+def separate_images(images: object) -> list[Image.Image | Path]:
+    """Each image by itself, in order: files as their paths, and arrays as 8-bit images."""
+    found = _separate(images, "inputs")
+    if not found:
+        raise UserError("There are no images in the inputs.")
+    return found
+
+
+def _separate(images: Any, name: str) -> list[Image.Image | Path]:
+    if isinstance(images, Image.Image):
+        return [images]
+    if isinstance(images, str | PathLike):
+        return [Path(images)]
+    if isinstance(images, Tensor):
+        images = (images.float() if images.is_floating_point() else images).numpy(force=True)
+    if isinstance(images, np.ndarray) and not (images.dtype.kind in "OU" and images.ndim == 1):
+        return [Image.fromarray(_levels(image, name)) for image in _channels_last(images, name)]
+    if isinstance(images, Iterable) and not isinstance(images, bytes | Mapping | pd.DataFrame | set):
+        return [image for at, own in enumerate(images) for image in _separate(own, f"{name}[{at}]")]
+    raise UserError(
+        f"This run was trained on images, and {name} is of the type {type(images).__name__}. "
+        "Give paths, PIL images, arrays or tensors, alone or in a list."
+    )
+
+
+def _channels_last(array: np.ndarray, name: str) -> np.ndarray:
+    """A batch of (n, height, width, channels), or of (n, height, width) if it is grey."""
+    if array.ndim == 2 and array.size:
+        return array[None]
+    batch = array[None] if array.ndim == 3 else array
+    shaped = batch.ndim == 4 and 0 not in batch.shape[1:]
+    first, last = shaped and batch.shape[1] in CHANNELS_FIRST, shaped and batch.shape[3] in CHANNELS_LAST
+    if first and last:
+        raise UserError(f"{name} has the shape {array.shape}, whose channels could be first or last. Give PIL images.")
+    if not first and not last:
+        raise UserError(
+            f"{name} has the shape {array.shape}. Expected (3, height, width) or (height, width, 3), with 1 in place "
+            "of 3 for grey, and with one more axis in front for a batch."
+        )
+    batch = np.moveaxis(batch, 1, 3) if first else batch
+    return batch[..., 0] if batch.shape[3] == 1 else batch
+
+
+def _levels(image: np.ndarray, name: str) -> np.ndarray:
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype.kind != "f":
+        raise UserError(f"{name} holds {image.dtype}, whose white is unknown. Give uint8, or floats from 0 to 1.")
+    if not -OVERSHOOT <= image.min() <= image.max() <= 1 + OVERSHOOT:
+        raise UserError(
+            f"{name} holds floats from {image.min():.3g} to {image.max():.3g}; expected 0 to 1. "
+            "Leave out any normalisation, which the model does itself, and divide levels up to 255 by 255."
+        )
+    return (image.astype(np.float32).clip(0, 1) * 255).round().astype(np.uint8)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from cfvision.data.images import open_image, square
+from cfvision.data.inputs.images import open_image, square
 from cfvision.errors import UserError
 
 Mask = NDArray[np.float32]

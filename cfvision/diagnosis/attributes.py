@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.datasets.tabular.cells import is_missing, numbers
-from cfvision.data.labels import Codes, encode
 from cfvision.data.manifest import Manifest
+from cfvision.data.reading.columns import Codes, encode, is_missing, numbers
 from cfvision.errors import UserError, fold
 from cfvision.utils.vocabulary import MISSING
 

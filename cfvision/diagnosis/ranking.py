@@ -14,9 +14,9 @@ import pandas as pd
 from cfvision.audit import gaps
 from cfvision.audit.design import PLAIN, Design
 from cfvision.audit.intervals import Metric, metric, split_by
+from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Rows
-from cfvision.data.splits import subsample
+from cfvision.data.reading.splits import subsample
 from cfvision.diagnosis.attributes import UNKNOWN, AttributeQuestion
 from cfvision.diagnosis.probes import auc_within_cells, fit_probes
 from cfvision.errors import UserError

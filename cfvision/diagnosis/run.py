@@ -16,9 +16,9 @@ from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.data.dataset import DataSet
 from cfvision.data.datasets.listed import ListedDataSet
+from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
-from cfvision.data.sources import Rows
 from cfvision.diagnosis.attributes import questions, read_labels
 from cfvision.diagnosis.bound import bounds, conditions
 from cfvision.diagnosis.ranking import cell_codes, count_answers, people_design, rank

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cfvision.data.images import square
+from cfvision.data.inputs.images import square
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.doctor.bench import Bench, goal
 from cfvision.doctor.findings import Comparison, Figure, Findings, Skipped

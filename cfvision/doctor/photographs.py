@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cfvision.data.images import square
+from cfvision.data.inputs.images import square
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.editing.plan import images_of
 from cfvision.utils.cores import count_cores

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfvision.data.augment import model_inputs
+from cfvision.data.batches.augment import model_inputs
 from cfvision.doctor.bench import Bench, relative_error, score_difference
 from cfvision.doctor.findings import Comparison, Findings, Skipped
 from cfvision.models.classifier import Classifier

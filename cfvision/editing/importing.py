@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from PIL import Image, JpegImagePlugin
 
-from cfvision.data.images import open_image, square
+from cfvision.data.inputs.images import open_image, square
 from cfvision.data.manifest import Manifest, Role
 from cfvision.data.pairs.folder import INFO
 from cfvision.data.pairs.geometry import (

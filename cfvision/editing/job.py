@@ -15,9 +15,9 @@ import pandas as pd
 from PIL import Image
 from rich.progress import Progress
 
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT, STATUSES
-from cfvision.data.sources import ImageSource
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.faces import require_detector
 from cfvision.editing.learned.folder import EditorFolder

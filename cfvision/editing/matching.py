@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from cfvision.data.datasets.custom import TWIN_COLUMNS
-from cfvision.data.image_paths import IMAGE_COLUMNS
-from cfvision.data.images import SUFFIXES, image_files
+from cfvision.data.inputs.images import SUFFIXES, image_files
+from cfvision.data.inputs.sources import Files
 from cfvision.data.manifest import CHANGE_GROUP, Manifest, Role
-from cfvision.data.sources import Files
+from cfvision.data.reading.image_paths import IMAGE_COLUMNS
 from cfvision.errors import UserError, some
 from cfvision.utils.tables import read_table
 from cfvision.utils.vocabulary import NULL_WORDS

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.manifest import CHANGE_GROUP, Manifest
-from cfvision.data.sources import ImageSource
 from cfvision.editing.learned.folder import perceived_sex
 from cfvision.editing.recipe import Condition, Recipe
 from cfvision.errors import UserError, choose, fold, some

@@ -8,12 +8,12 @@ import pandas as pd
 from PIL import Image
 
 from cfvision.data.manifest import Manifest
+from cfvision.data.sheets import save_sheet
 from cfvision.editing.compute import Compute
 from cfvision.editing.editor import Guidance
 from cfvision.editing.job import Meter, open_runner, photograph, request_for
 from cfvision.editing.plan import images_of, make_plan
 from cfvision.editing.recipe import Recipe
-from cfvision.editing.sheets import save_sheet
 from cfvision.editing.weights import find_weights
 from cfvision.utils.guard import guarded, require_replaceable
 from cfvision.utils.terminal import progress

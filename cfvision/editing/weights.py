@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from cfvision.data.cache import cache_folder
+from cfvision.data.inputs.cache import cache_folder
 from cfvision.editing.learned.folder import EditorFolder
 from cfvision.editing.pipeline_files import HALF, INDEX, incomplete
 from cfvision.errors import UserError, some

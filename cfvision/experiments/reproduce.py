@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.pairs.folder import TABLE
-from cfvision.data.pairs.sheet import pair_sheet
-from cfvision.data.sources import ImageSource
+from cfvision.data.sheets import pair_sheet
 from cfvision.errors import UserError
 from cfvision.experiments.cost.estimate import with_forecasts
 from cfvision.experiments.launch import launch

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from cfvision.config.presets import Settings
-from cfvision.data.inject import Injected
+from cfvision.data.inputs.inject import Injected
+from cfvision.data.inputs.sources import Files, ImageSource
 from cfvision.data.manifest import SPLITS, Manifest
-from cfvision.data.sources import Files, ImageSource
 
 EXAMPLES = 32
 # The samples in each split. LFW's are those of Jung et al. (2024).

@@ -3,7 +3,7 @@
 Settings name the classes here by this package, wherever their files are.
 """
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.constraints import DisparateImpact, Gap, SoftCD
 from cfvision.methods.deferral.fairness import SystemOdds
 from cfvision.methods.deferral.heads import ExtraClass, Gated

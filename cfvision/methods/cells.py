@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 
 
 def cell_members(batch: Batch, groups: int, classes: int) -> Tensor:

@@ -11,8 +11,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cfvision.config.ranges import Share
-from cfvision.data.batch import Batch
+from cfvision.config.settings import Share
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.cells import masked_means
 from cfvision.methods.parts import Constraint, Factors

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.models.classifier import Classifier
 from cfvision.models.layer_heads import RAW
 from cfvision.models.task import Outputs, Part

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import SAMPLING_WEIGHT

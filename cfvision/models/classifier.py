@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from cfvision.data.augment import centre_crop, model_inputs, resize
+from cfvision.data.batches.augment import centre_crop, model_inputs, resize
 from cfvision.errors import UserError, first_line
 from cfvision.models.backbones import Backbone
 from cfvision.models.heads import Head, Linear

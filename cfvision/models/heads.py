@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from cfvision.config.ranges import BelowOne
+from cfvision.config.settings import BelowOne
 from cfvision.models.task import Outputs, Part, Task
 
 

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from cfvision.config.ranges import BelowOne
+from cfvision.config.settings import BelowOne
 from cfvision.layer.inputs import OPEN
 from cfvision.models.criterion import Bounds, Criterion, Kind
 from cfvision.models.heads import Linear

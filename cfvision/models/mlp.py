@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from cfvision.config.ranges import BelowOne
+from cfvision.config.settings import BelowOne
 from cfvision.models.backbones import Backbone
 from cfvision.models.task import Task
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 from PIL import Image
 
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.folder import FORMAT, INFO, REVIEW, PairFolder, attached_original
-from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
 from cfvision.review.pairs import ATTACHED_LABELS, LABELS, PairSet
 from cfvision.review.store import writing

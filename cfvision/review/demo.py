@@ -7,8 +7,7 @@ from typing import cast
 import pandas as pd
 from PIL import Image, ImageFilter
 
-from cfvision.data.datasets.drawing import Look, draw
-from cfvision.data.datasets.portraits import NATIVE_SIDE, Drawn
+from cfvision.data.datasets.portraits import NATIVE_SIDE, Drawn, Look, draw
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.folder import FORMAT, INFO, TABLE
 from cfvision.errors import UserError

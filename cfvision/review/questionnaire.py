@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from cfvision.config.presets import is_yaml, read_yaml, shipped
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
 from cfvision.errors import UserError, choose, fold
 from cfvision.utils.files import check_format, read_text
 from cfvision.utils.vocabulary import label_key

@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cfvision.config.presets import shipped
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
 from cfvision.errors import UserError
 from cfvision.review.browse import Filters
 from cfvision.review.dashboard import Dashboard

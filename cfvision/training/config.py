@@ -5,12 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from cfvision.config.identity import part_identity, raised_versions
 from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings
-from cfvision.config.ranges import BelowOne, OpenShare
-from cfvision.config.settings import STRICT, validate
-from cfvision.data.augment import Augment
+from cfvision.config.settings import STRICT, BelowOne, OpenShare, part_identity, raised_versions, validate
+from cfvision.data.batches.augment import Augment
 from cfvision.models.outside.options import ModelOptions
 
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")

@@ -12,10 +12,17 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build, merge
-from cfvision.data import samplers
-from cfvision.data.batch import Batch, BatchMaker, Readers
+from cfvision.data.batches import loaders
+from cfvision.data.batches.batch import Batch, BatchMaker, Readers
+from cfvision.data.batches.loaders import (
+    BatchSource,
+    EpochSampler,
+    SameOnAllDevices,
+    SplitBatches,
+    ViewInputs,
+    is_thread_safe,
+)
 from cfvision.data.datasets.torch_datasets import Items, TorchDatasets
-from cfvision.data.loaders import BatchSource, EpochSampler, SameOnAllDevices, SplitBatches, ViewInputs, is_thread_safe
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
@@ -118,7 +125,7 @@ class FairDataModule(LightningDataModule):
         if self.trainer:
             maker = replace(maker, rank=self.trainer.global_rank, world=self.trainer.world_size)
         size = max(1, min(config.batch_size, len(manifest.rows("train"))))
-        order = build(config.sampler, samplers.Sampler, "sampler")
+        order = build(config.sampler, loaders.Sampler, "sampler")
         threads = self._workers(readers) if is_thread_safe(readers.inputs) else 0
         self.batches = BatchSource(maker, EpochSampler(manifest, order, size, seed), threads)
         return self.batches

@@ -4,13 +4,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from cfvision.data.batch import Readers
-from cfvision.data.cache import cached_array
+from cfvision.data.batches.batch import Readers
+from cfvision.data.inputs.cache import cached_array
+from cfvision.data.inputs.sources import Reader, Source
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.geometry import require_one_geometry
-from cfvision.data.sources import Reader, Source
 from cfvision.models.classifier import Classifier
 from cfvision.training.config import RunConfig
 from cfvision.training.evaluation.inference import evaluating, input_batches

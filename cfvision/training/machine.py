@@ -5,7 +5,7 @@ import os
 import torch
 
 from cfvision.config.settings import part_class
-from cfvision.data.loaders import MAX_WORKERS
+from cfvision.data.batches.loaders import MAX_WORKERS
 from cfvision.errors import UserError
 from cfvision.training.config import MachineConfig, RunConfig
 from cfvision.utils.cores import count_cores

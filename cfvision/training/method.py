@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from cfvision.config.settings import build
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.methods.parts import Constraint, Rule, Solver, Term

@@ -16,8 +16,8 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from cfvision.config.migrations import upgrade_checkpoint
 from cfvision.config.settings import merge
-from cfvision.data.batch import Batch
-from cfvision.data.loaders import ViewInputs
+from cfvision.data.batches.batch import Batch
+from cfvision.data.batches.loaders import ViewInputs
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier

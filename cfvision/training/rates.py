@@ -12,11 +12,10 @@ import torch
 from filelock import FileLock
 from torch.nn import functional
 
-from cfvision.config.identity import part_identity
-from cfvision.config.settings import build
-from cfvision.data.augment import model_inputs
-from cfvision.data.cache import cache_folder
-from cfvision.data.loaders import evaluation_batch_size
+from cfvision.config.settings import build, part_identity
+from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.loaders import evaluation_batch_size
+from cfvision.data.inputs.cache import cache_folder
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
 from cfvision.models.backbones import Backbone

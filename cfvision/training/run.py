@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from cfvision.config.presets import differences
-from cfvision.data.batch import Readers
-from cfvision.data.copies import sample_record
+from cfvision.data.batches.batch import Readers
+from cfvision.data.inputs.copies import sample_record
 from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.data.pairs.attach import require_folders
 from cfvision.data.pairs.quality import pair_quality, review_states

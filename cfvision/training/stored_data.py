@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from cfvision.config.settings import build
-from cfvision.data.copies import STORED_DIGITS, sample_record
 from cfvision.data.dataset import DataSet, present_files, with_units
 from cfvision.data.datasets.listed import ListedDataSet
-from cfvision.data.hashes import file_hashes
-from cfvision.data.labels import codes_of
+from cfvision.data.inputs.cache import file_hashes
+from cfvision.data.inputs.copies import STORED_DIGITS, sample_record
 from cfvision.data.loading import data_root
 from cfvision.data.manifest import Manifest, Schema
+from cfvision.data.reading.columns import codes_of
 from cfvision.errors import UserError, choose, fold
 from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder

@@ -6,7 +6,7 @@ import pandas as pd
 from torch import nn
 
 from cfvision.config.settings import build
-from cfvision.data.copies import require_held_out, sample_record
+from cfvision.data.inputs.copies import require_held_out, sample_record
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
 from cfvision.methods.parts import Term

@@ -13,12 +13,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from cfvision.data.arrays import Images, separate_images
-from cfvision.data.batch import Batch, Readers
-from cfvision.data.cache import Uncached
-from cfvision.data.datasets.tabular.new_rows import NewRows
+from cfvision.data.batches.batch import Batch, Readers
+from cfvision.data.inputs.cache import Uncached
+from cfvision.data.inputs.sources import Encoded, Photographs, Reader, Source
 from cfvision.data.manifest import Manifest, Schema
-from cfvision.data.sources import Encoded, Photographs, Reader, Source
+from cfvision.data.new_inputs import Images, NewRows, separate_images
 from cfvision.errors import UserError, choose, some
 from cfvision.methods.parts import Rule
 from cfvision.models.classifier import Classifier

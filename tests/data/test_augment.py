@@ -1,6 +1,6 @@
 import torch
 
-from cfvision.data.augment import Augment, model_inputs
+from cfvision.data.batches.augment import Augment, model_inputs
 from cfvision.training.inputs import run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
-from cfvision.data.augment import Augment, model_inputs
-from cfvision.data.batch import BatchMaker, Readers
+from cfvision.data.batches.augment import Augment, model_inputs
+from cfvision.data.batches.batch import BatchMaker, Readers
+from cfvision.data.batches.loaders import Balanced, Shuffled, Stratified
+from cfvision.data.inputs.sources import Pixels
 from cfvision.data.manifest import Twins
-from cfvision.data.samplers import Balanced, Shuffled, Stratified
-from cfvision.data.sources import Pixels
 
 PIXELS = np.random.default_rng(0).integers(0, 100, (10, 20, 20, 3), np.uint8)
 PAIRED = np.array([1, 4, 7])

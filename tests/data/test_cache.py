@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cfvision.data import cache
+from cfvision.data.inputs import cache
 from cfvision.errors import UserError
 
 COUNT = cache.CHUNK + 11

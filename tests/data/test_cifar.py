@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from cfvision.data.datasets.cifar import CLASSES
-from cfvision.data.inject import Corruption
+from cfvision.data.inputs.inject import Corruption
 from cfvision.errors import UserError
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data import hashes
-from cfvision.data.copies import require_held_out, sample_record
-from cfvision.data.near_copies import near_copies
-from cfvision.data.sources import Files
+from cfvision.data.inputs import cache
+from cfvision.data.inputs.copies import require_held_out, sample_record
+from cfvision.data.inputs.sources import Files
+from cfvision.data.survey import near_copies
 from cfvision.errors import UserError
 
 TINY = "--backbone", "small-cnn", "--backbone.widths", "[4]", "--image-size", 16, "--epochs", 1, "--machine.workers", 0
@@ -73,15 +73,15 @@ def test_a_teacher_is_checked_by_content_and_a_run_reopens_as_it_was(tmp_path, t
 
 
 def test_a_file_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(hashes, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", -1)
     paths = [tmp_path / name for name in "ab"]
     for path in paths:
         path.write_text(path.name)
-    first, read, original = hashes.file_hashes(list(map(str, paths))), [], Path.read_bytes
+    first, read, original = cache.file_hashes(list(map(str, paths))), [], Path.read_bytes
     paths[1].write_text("c")
     os.utime(paths[1], (0, 0))
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or original(path))
-    assert hashes.file_hashes(list(map(str, paths))) == [first[0], hashlib.sha256(b"c").hexdigest()]
+    assert cache.file_hashes(list(map(str, paths))) == [first[0], hashlib.sha256(b"c").hexdigest()]
     assert [path for path in read if path in paths] == paths[1:]
 
 

@@ -4,8 +4,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from cfvision import audit
-from cfvision.data.decisions.attach import attach_decisions
-from cfvision.data.decisions.decision_maker import DecisionMaker
+from cfvision.data.decisions import DecisionMaker, attach_decisions
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.errors import UserError

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cfvision.data import images
-from cfvision.data.images import open_image, square
-from cfvision.data.sources import Files
+from cfvision.data.inputs import images
+from cfvision.data.inputs.images import open_image, square
+from cfvision.data.inputs.sources import Files
 from cfvision.errors import UserError
 
 

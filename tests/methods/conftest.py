@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Schema
 from cfvision.models.task import Task
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Schema
 from cfvision.methods import AlignedPairing, GroupPrior
 from cfvision.methods.terms.align import SCALE_RATE

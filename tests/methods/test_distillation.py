@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods import CounterfactualDistillation, HintonDistillation
 from cfvision.methods.terms.cp import CounterfactualPairing
 from cfvision.models.task import Outputs

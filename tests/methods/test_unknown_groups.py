@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from cfvision import methods
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
+from cfvision.data.batches.loaders import Balanced, Stratified
 from cfvision.data.manifest import Schema
-from cfvision.data.samplers import Balanced, Stratified
 from cfvision.errors import UserError
 from cfvision.methods.cells import cell_members
 from cfvision.methods.terms.sensei import sensitive_subspace

@@ -14,7 +14,7 @@ from lightning.pytorch.strategies import SingleDeviceStrategy
 
 from cfvision import FairDataModule, FairModule
 from cfvision.config.presets import preset_names
-from cfvision.data import loaders
+from cfvision.data.batches import loaders
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
 from cfvision.methods import CounterfactualPairing

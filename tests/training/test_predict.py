@@ -10,7 +10,7 @@ from PIL import Image
 
 from cfvision import FairModule, load_run
 from cfvision.audit import audit
-from cfvision.data.batch import labels
+from cfvision.data.batches.batch import labels
 from cfvision.errors import UserError
 from cfvision.methods import OpenGate, Outputs
 from cfvision.training.evaluation.inference import View

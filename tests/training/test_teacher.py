@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from cfvision.data.augment import model_inputs
-from cfvision.data.batch import BatchMaker
+from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.batch import BatchMaker
 from cfvision.training.inputs import open_readers, run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve

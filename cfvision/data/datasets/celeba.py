@@ -11,12 +11,12 @@ import pandas as pd
 from cfvision.config.presets import Settings
 from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.celeba_lists import read_attributes, read_list
-from cfvision.data.locating import first_existing, has_column, hub_folders, locate, read_hub_copy
+from cfvision.data.inputs.sources import Files
 from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.authors import celeba_edits
-from cfvision.data.people import person_keys
+from cfvision.data.reading.locating import first_existing, has_column, hub_folders, locate, read_hub_copy
+from cfvision.data.reading.people import person_keys
 from cfvision.data.region import Faces
-from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 
 SIZE = 202_599

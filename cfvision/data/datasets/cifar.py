@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from cfvision.config.ranges import Share
+from cfvision.config.settings import Share
 from cfvision.data.dataset import DataSet, Samples, subset_note
-from cfvision.data.images import image_files
-from cfvision.data.inject import Injected, Injection
-from cfvision.data.locating import locate
+from cfvision.data.inputs.images import image_files
+from cfvision.data.inputs.inject import Injected, Injection
+from cfvision.data.inputs.sources import Files, ImageSource, Pixels
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Files, ImageSource, Pixels
+from cfvision.data.reading.locating import locate
 from cfvision.errors import UserError
 from cfvision.utils.files import cache_folder, stable_seed
 from cfvision.utils.terminal import log

@@ -11,12 +11,12 @@ from pydantic import PositiveInt
 
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
-from cfvision.data.listing import Layout, Listing, label_files
+from cfvision.data.inputs.sources import Files
 from cfvision.data.manifest import Role, Schema
 from cfvision.data.pairs.edits import Edits, changeable_columns
-from cfvision.data.people import find_people
-from cfvision.data.sources import Files
-from cfvision.data.splits import Draw
+from cfvision.data.reading.listing import Layout, Listing, label_files
+from cfvision.data.reading.people import find_people
+from cfvision.data.reading.splits import Draw
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.vocabulary import MOST_FRACTIONAL_CLASSES, NULL_WORDS, is_fraction, split_names
 

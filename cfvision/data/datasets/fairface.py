@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from cfvision.data.dataset import DataSet, Samples, subset_note
-from cfvision.data.locating import has_column, hub_folders, locate, read_hub_copy
+from cfvision.data.inputs.sources import Files
+from cfvision.data.reading.locating import has_column, hub_folders, locate, read_hub_copy
+from cfvision.data.reading.splits import Draw
 from cfvision.data.region import Faces
-from cfvision.data.sources import Files
-from cfvision.data.splits import Draw
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.tables import read_table
 from cfvision.utils.terminal import log

@@ -9,11 +9,11 @@ import pandas as pd
 from cfvision.config.presets import Settings
 from cfvision.data.dataset import DataSet, Samples, subset_note
 from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
-from cfvision.data.locating import first_existing, locate
+from cfvision.data.inputs.sources import Files
 from cfvision.data.pairs.authors import lfw_edits
+from cfvision.data.reading.locating import first_existing, locate
+from cfvision.data.reading.splits import Draw, drawn_note
 from cfvision.data.region import Faces
-from cfvision.data.sources import Files
-from cfvision.data.splits import Draw, drawn_note
 from cfvision.errors import UserError, some
 from cfvision.utils.terminal import log
 

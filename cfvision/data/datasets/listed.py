@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from cfvision.data.conditions import Condition
 from cfvision.data.dataset import DataSet
 from cfvision.data.manifest import SPLITS, Schema
-from cfvision.data.people import may_be_category, person_columns
-from cfvision.data.split_column import is_none, read_splits
+from cfvision.data.reading.conditions import Condition
+from cfvision.data.reading.people import may_be_category, person_columns
+from cfvision.data.reading.splits import is_none, read_splits
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.vocabulary import NULL_WORDS, unknown_groups
 

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torchvision.transforms.v2 import functional
 
-from cfvision.data.augment import resize
+from cfvision.data.batches.augment import resize
 from cfvision.data.dataset import DataSet, Samples
-from cfvision.data.images import square
+from cfvision.data.inputs.images import square
+from cfvision.data.inputs.sources import Reader, Rows, Source
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.edits import Edits
-from cfvision.data.sources import Reader, Rows, Source
 from cfvision.errors import UserError, some
 
 FIELDS = ("image", "target", "group", "twin", "twin_group")

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cfvision.data.copies import require_twins_apart
+from cfvision.data.inputs.copies import require_twins_apart
+from cfvision.data.inputs.sources import Files
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS, celeba_edits, lfw_edits
 from cfvision.data.pairs.checks import require_fitting
 from cfvision.data.pairs.edits import NOT_REVIEWED, Edits, attach
 from cfvision.data.pairs.folder import INFO, REVIEW, SCREENING, TABLE, PairFolder
 from cfvision.data.pairs.quality import describe_folder
-from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 from cfvision.utils.tables import read_table
 from cfvision.utils.terminal import log

@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from cfvision.data.datasets import celeba_lists, lfw_lists
-from cfvision.data.images import image_files
+from cfvision.data.inputs.images import image_files
+from cfvision.data.inputs.sources import Files
 from cfvision.data.pairs.edits import NOT_REVIEWED, Edits
-from cfvision.data.sources import Files
 from cfvision.errors import UserError, some
 
 CELEBA_EDITS, CELEBA_FACTUAL = "img_align_celeba_edited_", "img_align_celeba_edited_original"

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from cfvision.config.presets import preset_names
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.loading import data_preset
 from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.pairs.edits import changeable_columns
 from cfvision.data.pairs.folder import INFO, LEARNED_EDITOR, TABLE, PairFolder
 from cfvision.data.pairs.geometry import looks_the_same, spread
-from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import label_key
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cfvision.data.inputs.sources import Rows, Source
 from cfvision.data.manifest import CHANGE_GROUP, Manifest, Role, Twins
-from cfvision.data.sources import Rows, Source
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import MAX_GROUPS, MISSING, Vocabulary, label_key
 

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from cfvision.data.hashes import file_hashes
+from cfvision.data.inputs.cache import file_hashes
 from cfvision.data.manifest import Role
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import check_format, file_hash, read_versioned, stable_hash

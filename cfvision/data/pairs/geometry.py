@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from cfvision.data.inputs.sources import Files, ImageSource, Rows
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Files, ImageSource, Rows
 from cfvision.errors import UserError, some
 
 Geometry = Literal["crop", "stretch"]

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cfvision.data.sources import Reader, Rows
+from cfvision.data.inputs.sources import Reader, Rows
 
 SMALLEST_CELL = 8
 

@@ -14,8 +14,9 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from cfvision.config.presets import differences
+from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Rows
+from cfvision.data.sheets import SheetRow, save_sheet
 from cfvision.editing.compute import find_device, prefers_bfloat16
 from cfvision.editing.learned.batches import MatchedBatches, Steps
 from cfvision.editing.learned.folder import INFO, REGION, SAMPLES, SHEETS, EditorFolder, EditorInfo, pixel_hash
@@ -23,7 +24,6 @@ from cfvision.editing.learned.module import EditorModule
 from cfvision.editing.learned.settings import EditorSettings
 from cfvision.editing.learned.training_set import TrainingSet
 from cfvision.editing.plan import images_of
-from cfvision.editing.sheets import SheetRow, save_sheet
 from cfvision.errors import UserError, some
 from cfvision.utils.files import atomic, exclusively, stable_seed, write_json
 from cfvision.utils.guard import require_vacant

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
-from cfvision.data.copies import require_unseen
+from cfvision.data.inputs.copies import require_unseen
+from cfvision.data.inputs.sources import ImageSource, Rows, array_hash
 from cfvision.data.manifest import Manifest
 from cfvision.data.region import Mask
-from cfvision.data.sources import ImageSource, Rows, array_hash
 from cfvision.editing.learned.settings import EditorSettings
 from cfvision.errors import UserError, choose, fold
 from cfvision.utils.files import read_versioned

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cfvision.data.cache import cached_reader
+from cfvision.data.inputs.cache import cached_reader
+from cfvision.data.inputs.sources import Reader, Rows, array_hash
 from cfvision.data.manifest import Manifest
 from cfvision.data.region import Mask, region_mask
-from cfvision.data.sources import Reader, Rows, array_hash
 from cfvision.editing.faces import FACE_REGION, Unsuitable, aligned_face, require_detector
 from cfvision.editing.learned.settings import VERSION, EditorSettings, aligns_faces
 from cfvision.editing.plan import images_of

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel
 
-from cfvision.data.sources import array_hash
+from cfvision.data.inputs.sources import array_hash
 from cfvision.editing.compute import prefers_bfloat16
 from cfvision.errors import UserError, first_line
 from cfvision.utils.files import stable_hash

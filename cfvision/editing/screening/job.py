@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
 from cfvision.data.manifest import CHANGE_GROUP, Manifest
 from cfvision.data.pairs.checks import require_fitting
 from cfvision.data.pairs.folder import SCREENING, SUMMARY, PairFolder
+from cfvision.data.reading.splits import SPELLINGS, lottery
 from cfvision.data.region import Ellipse, Faces, region_mask
-from cfvision.data.split_column import SPELLINGS
-from cfvision.data.splits import lottery
 from cfvision.editing import faces
 from cfvision.editing.kinds import LEARNED
 from cfvision.editing.learned.folder import REGION, EditorFolder

@@ -13,12 +13,12 @@ from PIL import Image
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from cfvision.data.cache import cached_array
-from cfvision.data.images import open_image, square
+from cfvision.data.inputs.cache import cached_array
+from cfvision.data.inputs.images import open_image, square
+from cfvision.data.inputs.sources import ImageSource, Rows, array_hash
 from cfvision.data.manifest import Manifest
+from cfvision.data.reading.splits import lottery
 from cfvision.data.region import Ellipse, Mask, isolate
-from cfvision.data.sources import ImageSource, Rows, array_hash
-from cfvision.data.splits import lottery
 from cfvision.editing.faces import Frame, face_frame
 from cfvision.editing.plan import images_of
 from cfvision.errors import UserError, some

@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 
 from cfvision.audit.design import Design
-from cfvision.data.images import open_image
+from cfvision.data.inputs.images import open_image
 from cfvision.data.pairs.folder import SCREENING, SUMMARY, SUMMARY_FORMAT, PairFolder
-from cfvision.editing.sheets import SheetRow, save_sheet
+from cfvision.data.sheets import SheetRow, save_sheet
 from cfvision.utils.files import json_text
 from cfvision.utils.guard import guarded, write_guarded
 from cfvision.utils.tables import table_text

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.images import open_image, square
+from cfvision.data.inputs.images import open_image, square
 from cfvision.data.pairs.folder import PairFolder
 from cfvision.editing.faces import SAME_PERSON
 from cfvision.editing.screening.judges import CHUNK, Judge, Pair, Scorer

@@ -4,8 +4,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cfvision.config.ranges import Share
-from cfvision.data.batch import Batch
+from cfvision.config.settings import Share
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.cells import cell_members, masked_means
 from cfvision.methods.deferral.heads import gate_of, within_budget
 from cfvision.methods.deferral.losses import decision_maker

@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from cfvision.config.ranges import BelowOne
+from cfvision.config.settings import BelowOne
 from cfvision.errors import UserError
 from cfvision.models.heads import Linear
 from cfvision.models.task import Outputs, Task

@@ -6,9 +6,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cfvision.config.ranges import Share
-from cfvision.data.batch import Batch
-from cfvision.data.decisions.decision_maker import DECISION, HOW_TO_NAME, PROBABILITIES
+from cfvision.config.settings import Share
+from cfvision.data.batches.batch import Batch
+from cfvision.data.decisions import DECISION, HOW_TO_NAME, PROBABILITIES
 from cfvision.errors import UserError
 from cfvision.methods.deferral.heads import gate_of, within_budget
 from cfvision.methods.losses import sample_losses

@@ -11,9 +11,9 @@ from pydantic import NonNegativeFloat
 from scipy.special import bdtr
 from torch import Tensor
 
-from cfvision.config.ranges import OpenShare, Share
-from cfvision.data.batch import Batch
-from cfvision.data.decisions.decision_maker import DECISION, RELIABLE
+from cfvision.config.settings import OpenShare, Share
+from cfvision.data.batches.batch import Batch
+from cfvision.data.decisions import DECISION, RELIABLE
 from cfvision.errors import UserError
 from cfvision.methods.cells import cell_members
 from cfvision.methods.deferral.heads import gate_of

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs
 

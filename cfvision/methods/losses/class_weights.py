@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task

@@ -6,7 +6,7 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.cells import cell_members, masked_means
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.losses.unknown_groups import CellSizes

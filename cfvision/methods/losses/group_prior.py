@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.losses.reweighting import independence_weights
 from cfvision.methods.losses.unknown_groups import CellSizes, validation_mean

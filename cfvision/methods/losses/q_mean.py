@@ -4,7 +4,7 @@ from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.cells import masked_means
 from cfvision.methods.parts import Term
 from cfvision.methods.statistics import class_shares

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.losses.unknown_groups import CellSizes, validation_mean
 from cfvision.methods.parts import Problem, Term

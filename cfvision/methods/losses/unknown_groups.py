@@ -8,7 +8,7 @@ short. So each cell expects the weight that it would have with every group known
 import torch
 from torch import Tensor, nn
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.cells import cell_counts
 from cfvision.models.task import Task
 

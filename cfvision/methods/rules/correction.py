@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError, some
 from cfvision.layer import FairnessLayer, FairStream
 from cfvision.layer.frozen import correct, fit_corrections

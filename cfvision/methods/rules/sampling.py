@@ -12,7 +12,7 @@ from torch.nn import functional
 from cfvision.audit import gaps
 from cfvision.audit.design import Design
 from cfvision.audit.intervals import Metric
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.models.task import Outputs
 
 DRAWS = 4000

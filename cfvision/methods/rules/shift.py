@@ -8,8 +8,8 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.config.ranges import Share
-from cfvision.data.batch import Batch
+from cfvision.config.settings import Share
+from cfvision.data.batches.batch import Batch
 from cfvision.functional import cp_loss
 from cfvision.methods.cells import cell_counts, masked_means
 from cfvision.methods.parts import Rule

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfvision.config.ranges import OpenShare, Share
-from cfvision.data.batch import Batch
+from cfvision.config.settings import OpenShare, Share
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.parts import DECIDING, Rule
 from cfvision.methods.rules.correction import decision_gap
 from cfvision.methods.rules.known_groups import of_group, to_fit_on, with_known_group

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.parts import Problem, Solver
 

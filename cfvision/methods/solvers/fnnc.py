@@ -5,7 +5,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.optim.adam import adam
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.parts import Problem
 from cfvision.methods.solvers.constrained import ConstrainedSolver
 

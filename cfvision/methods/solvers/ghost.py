@@ -4,8 +4,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from cfvision.config.ranges import OpenShare
-from cfvision.data.batch import Batch
+from cfvision.config.settings import OpenShare
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.parts import Problem
 from cfvision.methods.solvers.constrained import ConstrainedSolver

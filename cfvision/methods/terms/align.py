@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.functional import align_loss
 from cfvision.methods.parts import Problem, Term
 from cfvision.models.task import Outputs, Task

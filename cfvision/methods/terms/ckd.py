@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.functional import ckd_loss
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task

@@ -4,7 +4,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.methods.cells import cell_members, known_share
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task

@@ -3,7 +3,7 @@
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.functional import cp_loss
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs

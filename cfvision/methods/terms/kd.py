@@ -4,7 +4,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.functional import kd_loss
 from cfvision.methods.parts import Term
 from cfvision.models.task import Outputs, Task

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.cells import cell_members, known_share
 from cfvision.methods.parts import Problem, Term

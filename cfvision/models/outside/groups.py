@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest, Schema
-from cfvision.data.sources import Rows
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.vocabulary import MISSING, Vocabulary
 

@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cfvision.data.augment import model_inputs
-from cfvision.data.batch import Batch, Readers, labels, share_of
-from cfvision.data.loaders import SplitBatches, ViewInputs, evaluation_batch_size, reading_threads
+from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.batch import Batch, Readers, labels, share_of
+from cfvision.data.batches.loaders import SplitBatches, ViewInputs, evaluation_batch_size, reading_threads
+from cfvision.data.inputs.sources import Reader, Rows
 from cfvision.data.manifest import Manifest, Role
-from cfvision.data.sources import Reader, Rows
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
 from cfvision.training.step.distributed import ALONE, Processes

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from cfvision.data.copies import require_held_out, sample_record
+from cfvision.data.inputs.copies import require_held_out, sample_record
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import match_classes, require_target

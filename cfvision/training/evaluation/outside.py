@@ -13,7 +13,7 @@ from cfvision.audit.output import AuditFolder, describe_data
 from cfvision.audit.page import Gallery
 from cfvision.audit.result import encode
 from cfvision.config.settings import merge, validate
-from cfvision.data.batch import labels
+from cfvision.data.batches.batch import labels
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.geometry import require_one_geometry
 from cfvision.data.pairs.quality import pair_quality

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cfvision.data.images import square
-from cfvision.data.inject import Injected
-from cfvision.data.loaders import PIXELS_PER_BATCH
+from cfvision.data.batches.loaders import PIXELS_PER_BATCH
+from cfvision.data.inputs.images import square
+from cfvision.data.inputs.inject import Injected
+from cfvision.data.inputs.sources import ImageSource, Rows, Source
 from cfvision.data.manifest import Manifest, Role, Twins
 from cfvision.data.pairs.geometry import same_shape
-from cfvision.data.sources import ImageSource, Rows, Source
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import ClassMap
 from cfvision.models.outside.model import OutsideModel

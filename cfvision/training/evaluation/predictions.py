@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import CHANGE_GROUP, Manifest, Schema
 from cfvision.errors import UserError
 from cfvision.methods.parts import PROBABILITY, Rule, ViewLabels

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cfvision.data.cache import Uncached
+from cfvision.data.inputs.cache import Uncached
+from cfvision.data.inputs.sources import ImageSource, Photographs, Rows
 from cfvision.data.manifest import Schema
-from cfvision.data.sources import ImageSource, Photographs, Rows
 from cfvision.errors import UserError
 from cfvision.methods.parts import PROBABILITY
 from cfvision.training.export.formats import open_model, root_cause

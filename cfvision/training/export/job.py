@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from cfvision.data.images import FULL_WHITE
+from cfvision.data.inputs.images import FULL_WHITE
 from cfvision.errors import UserError
 from cfvision.models.outside.exported import FORMAT
 from cfvision.training.export.card import model_card

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cfvision.data.augment import centre_crop
+from cfvision.data.batches.augment import centre_crop
 from cfvision.errors import UserError
 from cfvision.methods.parts import DECIDING
 from cfvision.models.task import Outputs

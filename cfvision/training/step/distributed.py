@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed
 
-from cfvision.data.batch import share_of
+from cfvision.data.batches.batch import share_of
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from cfvision.data.batch import Batch, BatchMaker
-from cfvision.data.sources import Rows
+from cfvision.data.batches.batch import Batch, BatchMaker
+from cfvision.data.inputs.sources import Rows
 from cfvision.methods.parts import SAMPLING_WEIGHT
 from cfvision.utils.hardware import pinned
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from cfvision.data.augment import model_inputs
-from cfvision.data.batch import Batch, labels
-from cfvision.data.loaders import BatchSource
+from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.batch import Batch, labels
+from cfvision.data.batches.loaders import BatchSource
 from cfvision.errors import UserError
 from cfvision.methods.parts import Constraint, Factors, Term
 from cfvision.models.task import Outputs

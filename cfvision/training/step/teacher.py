@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfvision.data.augment import model_inputs
-from cfvision.data.batch import Batch, BatchMaker
-from cfvision.data.sources import Reader, Rows
+from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.batch import Batch, BatchMaker
+from cfvision.data.inputs.sources import Reader, Rows
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
 from cfvision.training.evaluation.inference import infer

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data.datasets.tabular.new_rows import NewRows
 from cfvision.data.loading import data_preset, load_manifest
+from cfvision.data.new_inputs import NewRows
 from cfvision.errors import UserError
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data.datasets.tabular.synthetic import VARIANTS
+from cfvision.data.datasets.tabular.published import VARIANTS
 from cfvision.data.loading import data_preset, data_root, load_manifest
 from cfvision.experiments.spec import load_table
 

@@ -2,10 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cfvision.data.conditions import Condition
-from cfvision.data.datasets.tabular.cells import categories, numbers
-from cfvision.data.datasets.tabular.encoding import encode, fit_categories, fit_numbers, surprises
-from cfvision.data.datasets.tabular.leaks import reveals
+from cfvision.data.datasets.tabular.encoding import encode, fit_categories, fit_numbers, reveals, surprises
+from cfvision.data.reading.columns import categories, numbers
+from cfvision.data.reading.conditions import Condition
 from cfvision.errors import UserError
 
 

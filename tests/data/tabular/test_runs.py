@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cfvision.cli import main
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Schema
 from cfvision.experiments.spec import load_table, trials
 from cfvision.methods.losses.class_weights import ClassWeighted

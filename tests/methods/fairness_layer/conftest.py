@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 
-from cfvision.data.batch import Batch
+from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Schema
 from cfvision.models.task import Outputs, Task
 

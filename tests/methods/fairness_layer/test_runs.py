@@ -40,7 +40,7 @@ def test_a_stacked_run_meets_its_bound_and_predicts_one_image_as_in_its_test_spl
 
 @pytest.mark.parametrize("method", ["thresholds --rules.thresholds.eps 0.4", "fairness-layer", "erm"])
 def test_the_cd_that_the_group_input_causes_alone_is_measured(train, method, command, monkeypatch):
-    monkeypatch.setattr("cfvision.data.loaders.evaluation_batch_size", lambda *_: 25)
+    monkeypatch.setattr("cfvision.data.batches.loaders.evaluation_batch_size", lambda *_: 25)
     folder = train(f"--method {method} --optimizer.lr 0.02")
     found, shown = folder.audit()["cd_group_only"]["value"], command("audit", folder.path)
     trained, test = TrainedModel.load(folder.path), pd.read_csv(folder.predictions("test"), dtype=str)

@@ -1,5 +1,6 @@
-"""Columns to a matrix. What is fitted on the training rows is plain data, which a run stores in its schema."""
+"""Which columns may be inputs, and their encoding, which is fitted on the training rows and stored with a run."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -8,10 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfvision.data.datasets.tabular.cells import numbers
-from cfvision.data.labels import codes_of
-from cfvision.data.sources import Reader, Rows, Source, array_hash
-from cfvision.errors import UserError, some
+from cfvision.data.inputs.sources import Reader, Rows, Source, array_hash
+from cfvision.data.reading.columns import codes_of, numbers
+from cfvision.errors import UserError, some, words_of
 from cfvision.utils.vocabulary import Vocabulary
 
 MAX_CATEGORIES = 100
@@ -19,6 +19,12 @@ MAX_CELLS = 2**30
 Scaling = Literal["standard", "minmax"]
 Code = dict[str, Any]
 """One column's encoding: its `name`, and either its `categories` or its `fill`, `centre`, `spread` and `flag`."""
+MIN_ROWS = 10
+COMMON = 5
+ERRORS_LEFT = 0.1
+RANK_CORRELATION = 0.99
+RANKED_ROWS = 2000
+DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})(?:[ t].*)?"
 
 
 class Features(Source):
@@ -97,3 +103,52 @@ def surprises(table: pd.DataFrame, codes: Sequence[Code], where: object) -> list
             listed = some(map(repr, unseen.unique()))
             found.append(f"{name} has a value that the model does not know in {len(unseen):,} rows: {listed}.")
     return found
+
+
+def reveals(values: pd.Series, target: np.ndarray) -> bool:
+    """Whether one column of floats or categories all but settles the target, over the training rows.
+
+    For classes, a rule on that column alone avoids 90% of the errors of always answering the commonest class. For a
+    number, the rank correlation is at least 0.99, or the categories explain as much of its variance.
+    """
+    numeric = values.dtype.kind == "f"
+    values = values.reset_index(drop=True)
+    if not numeric:
+        # Rare categories are pooled, since each would otherwise predict its own rows.
+        values = values.where(values.map(values.value_counts()) >= COMMON)
+    if target.dtype.kind == "f":
+        return _tracks(values, pd.Series(target), numeric)
+    baseline = len(target) - np.bincount(target).max()
+    cells = pd.DataFrame({"value": values, "target": target}).groupby(["value", "target"], dropna=False).size()
+    best = cells.sort_values(kind="stable").reset_index(name="count").drop_duplicates("value", keep="last")
+    errors = len(target) - best["count"].sum()
+    if numeric:
+        # Each threshold beyond those that the classes need counts as an error, for the same reason.
+        answers = best.dropna().sort_values("value")["target"].to_numpy()
+        errors += np.count_nonzero(np.diff(answers)) - max(0, len(set(answers)) - 1)
+    return bool(baseline >= MIN_ROWS and errors <= ERRORS_LEFT * baseline)
+
+
+def identifies(values: pd.Series, rows: int) -> bool:
+    """Whether a column is a key, a date, free text, or a counter of the file's rows, of which there are so many."""
+    words = " ".join(words_of(str(values.name)))
+    known = values.dropna() if values.dtype.kind == "f" else values[values != ""]
+    if values.dtype.kind != "f" and len(known) and known.drop_duplicates().str.fullmatch(DATE).all():
+        return True
+    if len(known) < 2 * MIN_ROWS or known.nunique() <= len(known) / 2:
+        return False
+    if values.dtype.kind != "f" or re.search(r"(?<![a-z])(id|uuid|key)$|^(index|row|unnamed.*)$", words):
+        return True
+    steps = np.diff(known)
+    return bool((known % 1 == 0).all() and np.ptp(known) < 2 * rows and ((steps > 0).all() or (steps < 0).all()))
+
+
+def _tracks(values: pd.Series, target: pd.Series, numeric: bool) -> bool:
+    if numeric:
+        values, target = values.dropna(), target[values.notna()]
+        stride = max(1, len(values) // RANKED_ROWS)
+        values, target = values.iloc[::stride], target.iloc[::stride]
+    if len(values) < 2 * MIN_ROWS or values.nunique() < 2 or target.nunique() < 2:
+        return False
+    fitted = values.rank() if numeric else target.groupby(values, dropna=False).transform("mean")
+    return fitted.nunique() > 1 and abs(fitted.corr(target.rank() if numeric else target)) >= RANK_CORRELATION

@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 
 from cfvision.config.presets import Settings
-from cfvision.config.ranges import OpenShare
+from cfvision.config.settings import OpenShare
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
-from cfvision.data.datasets.tabular.cells import categories, holds_numbers, is_missing, numbers
 from cfvision.data.datasets.tabular.encoding import (
     Features,
     Scaling,
     encode,
     fit_categories,
     fit_numbers,
+    identifies,
+    reveals,
 )
-from cfvision.data.datasets.tabular.leaks import identifies, reveals
 from cfvision.data.manifest import Manifest, Schema
-from cfvision.data.people import find_people, person_keys
-from cfvision.data.splits import Draw
+from cfvision.data.reading.columns import categories, holds_numbers, is_missing, numbers
+from cfvision.data.reading.people import find_people, person_keys
+from cfvision.data.reading.splits import Draw
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.numbers import DECIMALS, Origin, is_number
 from cfvision.utils.tables import Sheet, read_sheet

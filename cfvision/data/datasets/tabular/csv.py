@@ -8,13 +8,13 @@ from typing import Literal
 
 import pandas as pd
 
-from cfvision.data.copies import repeats_beyond_chance
 from cfvision.data.dataset import Samples
-from cfvision.data.datasets.tabular.leaks import identifies
+from cfvision.data.datasets.tabular.encoding import identifies
 from cfvision.data.datasets.tabular.table import Loaded, TabularDataSet
-from cfvision.data.listing import absent_shards, label_files, stack
-from cfvision.data.locating import first_bytes
+from cfvision.data.inputs.copies import repeats_beyond_chance
 from cfvision.data.manifest import Manifest
+from cfvision.data.reading.listing import absent_shards, label_files, stack
+from cfvision.data.reading.locating import first_bytes
 from cfvision.errors import UserError, fold
 from cfvision.utils.vocabulary import split_names
 

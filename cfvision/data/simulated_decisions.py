@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from cfvision.data.decisions.decision_maker import DECISION, PROBABILITIES, RELIABLE, DecisionMaker
+from cfvision.data.decisions import DECISION, PROBABILITIES, RELIABLE, DecisionMaker
+from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import ImageSource
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import stable_seed
 from cfvision.utils.numbers import read_numbers

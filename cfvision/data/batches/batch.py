@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cfvision.data.augment import Augment
+from cfvision.data.batches.augment import Augment
+from cfvision.data.inputs.sources import Reader, Rows
 from cfvision.data.manifest import Manifest
-from cfvision.data.sources import Reader, Rows
 from cfvision.utils.hardware import upload
 
 

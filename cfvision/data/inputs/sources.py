@@ -15,9 +15,8 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfvision.data.cache import CacheFull, cached_array, cached_reader, decode_all
-from cfvision.data.hashes import file_hashes
-from cfvision.data.images import as_viewed, open_image, square
+from cfvision.data.inputs.cache import CacheFull, cached_array, cached_reader, decode_all, file_hashes
+from cfvision.data.inputs.images import as_viewed, open_image, square
 from cfvision.errors import UserError, some
 from cfvision.utils.files import stable_hash
 

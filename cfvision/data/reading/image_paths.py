@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from cfvision.data.images import SUFFIXES, visible_files
+from cfvision.data.inputs.images import SUFFIXES, visible_files
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.vocabulary import spell
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cfvision.data.listing import Layout, Listing
 from cfvision.data.manifest import SPLITS
-from cfvision.data.split_column import split_in_name
+from cfvision.data.reading.listing import Layout, Listing
+from cfvision.data.reading.splits import split_in_name
 from cfvision.errors import UserError, some
 
 
@@ -68,7 +68,7 @@ def hub_folders(folder: Path) -> list[Path]:
 
 def has_column(folder: Path, column: str) -> bool:
     """Whether a folder holds a hub copy with this column."""
-    from cfvision.data.shards import column_names
+    from cfvision.data.reading.shards import column_names
 
     return any(column in column_names(min(own.glob("train*.parquet"))) for own in hub_folders(folder))
 

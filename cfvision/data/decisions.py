@@ -1,21 +1,102 @@
-"""Decisions that someone recorded, in a column of the data set or in a file beside it."""
+"""The person to whom a model defers: recorded decisions, or a simulation.
 
+The decisions join `Manifest.extras`, so they reach terms and rules but never the model. A decision is a class index,
+or NaN where there is none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import AfterValidator, BaseModel, NonNegativeFloat
 
-from cfvision.data.decisions.decision_maker import DECISION, PROBABILITIES
+from cfvision.config.settings import STRICT, Share
 from cfvision.data.manifest import Manifest, Role
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.tables import read_table
-from cfvision.utils.vocabulary import MISSING, NULL_WORDS, Vocabulary, as_number, is_fraction, label_key
+from cfvision.utils.vocabulary import MISSING, NULL_WORDS, Vocabulary, as_number, is_fraction, label_key, split_names
 
+DECISION = "decision"
+"""(n,). `cf_decision`, `g_decision` and `noop_decision` hold the decisions on the twins, where they are known. One
+that depends on the group shown has a column for each group, and a last one for an unknown group."""
+PROBABILITIES = "decision_probabilities"
+"""(n, classes)."""
+RELIABLE = "decision_reliable"
+"""(n,) 1 where an inconsistent decision-maker never flips, and 0 elsewhere."""
+HOW_TO_NAME = (
+    "Name recorded decisions with --data.decision_maker.column COLUMN or --data.decision_maker.file CSV, or simulate "
+    "them with --data.decision_maker.simulate accurate (or biased, or inconsistent)."
+)
 EDITS = get_args(Role)
 FEWEST_TO_JUDGE = 100
+
+
+class DecisionMaker(BaseModel):
+    """The `data.decision_maker.*` settings. With none of the first three, it is the data set's usual simulation.
+
+    Attributes:
+        column: The column of recorded decisions: classes or, for two classes, the second one's probability.
+        file: A CSV with `id` and that column (by default `decision`), if the data set itself does not hold it.
+        simulate: The kind of simulation.
+        side: The columns that only the simulation sees. By default the data set's usual ones, or else a drawn clue.
+        clue: The strength of a drawn clue: normal noise for each class, plus this much for the true one.
+        bias: For `biased`, the reward for an equalized-odds gap.
+        flip: For `inconsistent`, the share of decisions that are reversed where it is unreliable.
+        unreliable: Where that is: `COLUMN=VALUE`, or a numeric `COLUMN` for values below its training mean. By
+            default a table's first input, or for images the first group.
+    """
+
+    model_config = STRICT
+    column: str | None = None
+    file: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] | None = None
+    simulate: Literal["accurate", "biased", "inconsistent"] | None = None
+    side: list[str] | str | None = None
+    clue: NonNegativeFloat | None = None
+    bias: NonNegativeFloat = 0.1
+    flip: Share = 0.3
+    unreliable: str | None = None
+
+    @property
+    def recorded(self) -> bool:
+        """Whether the decisions are read, and not simulated."""
+        return bool(self.column or self.file)
+
+    def withheld(self, usual_side: Sequence[str] | None) -> list[str]:
+        """The data set's columns that must not be inputs of the model."""
+        if self.recorded:
+            column = self.column or DECISION
+            return [column, *(f"{role}_{column}" for role in get_args(Role))]
+        return list(usual_side or ()) if self.side is None else split_names(self.side)
+
+
+def attach_decisions(manifest: Manifest, maker: DecisionMaker, usual_side: Sequence[str] | None, seed: int) -> Manifest:
+    """Add the decisions.
+
+    Args:
+        manifest: The data.
+        maker: The settings.
+        usual_side: The side information of the data set's usual simulation, or None if it has no such simulation.
+        seed: Draws the simulation.
+    """
+    if not manifest.schema.classes:
+        raise UserError(f"Deferral needs classes, and the target {manifest.schema.target} is a number.")
+    simulated = bool(maker.simulate or maker.side or maker.clue is not None)
+    if maker.recorded and simulated:
+        raise UserError("data.decision_maker is either recorded (column, file) or simulated (simulate, side, clue).")
+    if maker.recorded:
+        extras, note = read_decisions(manifest, maker.column or DECISION, maker.file)
+    elif simulated or usual_side is not None:
+        from cfvision.data.simulated_decisions import simulate  # SciPy takes most of a second to import.
+
+        extras, note = simulate(manifest, maker, maker.withheld(usual_side), seed)
+    else:
+        raise UserError(f"Deferral needs a decision-maker, and {manifest.name} comes with none. {HOW_TO_NAME}")
+    return replace(manifest, extras=manifest.extras | extras).with_notes(note)
 
 
 def read_decisions(manifest: Manifest, column: str, file: Path | None) -> tuple[dict[str, NDArray[np.float32]], str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cfvision.data.datasets.tabular.cells import categories, is_missing, numbers
+from cfvision.data.reading.columns import categories, is_missing, numbers
 from cfvision.errors import UserError, choose, words_of
 from cfvision.utils.numbers import is_number
 from cfvision.utils.vocabulary import MISSING, Vocabulary, label_key

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel
 
-from cfvision.config.ranges import Share
-from cfvision.config.settings import STRICT
-from cfvision.data.labels import encode
+from cfvision.config.settings import STRICT, Share
+from cfvision.data.inputs.sources import ImageSource, Reader, Rows, array_hash
 from cfvision.data.manifest import Manifest, Role, Twins
-from cfvision.data.sources import ImageSource, Reader, Rows, array_hash
+from cfvision.data.reading.columns import encode
 from cfvision.errors import UserError, choose
 from cfvision.utils.files import stable_hash, stable_seed
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from cfvision.data.inputs.sources import Files, Rows, Source
 from cfvision.data.manifest import SPLITS, Manifest
-from cfvision.data.sources import Files, Rows, Source
 from cfvision.errors import UserError, some
 
 STORED_DIGITS = 20

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.data.image_paths import IMAGE_COLUMNS, ImagePaths
-from cfvision.data.images import SUFFIXES, visible_files
-from cfvision.data.sources import Encoded, Files
-from cfvision.data.split_column import SPELLINGS, split_in_name
+from cfvision.data.inputs.images import SUFFIXES, visible_files
+from cfvision.data.inputs.sources import Encoded, Files
+from cfvision.data.reading.image_paths import IMAGE_COLUMNS, ImagePaths
+from cfvision.data.reading.splits import SPELLINGS, split_in_name
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.guard import is_ours
 from cfvision.utils.numbers import Origin, joint_mark
@@ -120,7 +120,7 @@ class Layout:
         return Listing(table, names, Files(paths, self.white), split, folders, None, about, Origin(str(root)), unread)
 
     def _shards(self, files: dict[Path, str | None], root: Path, known: Sequence[str]) -> Listing:
-        from cfvision.data.shards import read_shards
+        from cfvision.data.reading.shards import read_shards
 
         parts, images = read_shards(list(files), self.image, self.white)
         tables, spelling = dict(zip(files, parts, strict=True)), {fold(name): name for name in known}
@@ -140,7 +140,7 @@ def holds_images(path: Path) -> bool:
     """Whether a file is parquet with the images in it."""
     if path.suffix.lower() not in PARQUET:
         return False
-    from cfvision.data.shards import image_columns
+    from cfvision.data.reading.shards import image_columns
 
     return bool(image_columns(path))
 

@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from pyarrow import compute, parquet
 
-from cfvision.data.cache import cached_array
-from cfvision.data.hashes import file_stamp
-from cfvision.data.images import open_image
-from cfvision.data.sources import Encoded, Rows
+from cfvision.data.inputs.cache import cached_array, file_stamp
+from cfvision.data.inputs.images import open_image
+from cfvision.data.inputs.sources import Encoded, Rows
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import file_hash
 from cfvision.utils.tables import as_text

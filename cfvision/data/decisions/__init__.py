@@ -1,1 +1,0 @@
-"""The decision-maker to whom a model may defer."""
