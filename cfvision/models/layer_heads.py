@@ -12,7 +12,6 @@ from cfvision.models.task import Outputs, Task
 
 RAW = "raw"
 REMEMBERED_BATCHES = 20
-RIDGE = 0.01  # Damps a slope once the classes explain less than this share of a group's variance.
 
 
 class Projected(Linear):
@@ -23,14 +22,14 @@ class Projected(Linear):
     normalisation does, so the validation loss suits early stopping and reads no batch mate or label. That alone
     guarantees nothing: the rule `Correction` follows, and finds the scores before any shift in `extras[RAW]`.
 
-    Under equalized odds, the projection shifts each sample by its own label, and a network learns to let it supply
-    the answer. So training replaces those shifts by an affine map for each group, as the finished model has.
+    It does not train under equalized odds. That projection shifts each sample by its own label, and a network learns
+    to let it supply the answer. Maps that need no label are too noisy when they are fitted on one batch.
 
     A twin gets the batch's shift for the group that it shows, as it would from the finished model. A sample or twin
     of unknown group is left out of the projection, and gets no shift.
 
     Args:
-        constraint: `parity`, `residual` or `equalized_odds`. `Criterion` describes this and the next three.
+        constraint: `parity` or `residual`. `Criterion` describes this and the next three.
         eps: The bound.
         bounds: A box for every score.
         separate: Constrain each group column by itself.
@@ -52,11 +51,17 @@ class Projected(Linear):
     ) -> None:
         super().__init__(hidden, dropout)
         self.settings = constraint, eps, bounds, separate
+        if constraint == "equalized_odds":  # Finished runs of this kind still open.
+            self.cannot_train = (
+                "the fairness layer needs each sample's label to meet equalized_odds, and loses most of its accuracy "
+                "without. To bound that gap, use --method thresholds --rules.thresholds.constraint equalized_odds. "
+                "For mean scores, or more than two classes, use --method projection"
+            )
 
     def setup(self, task: Task) -> None:
         super().setup(task)
         task.require_groups(self)
-        self.criterion, self.shape = Criterion(self, task, *self.settings), (task.groups, task.classes)
+        self.criterion = Criterion(self, task, *self.settings)
         self.decay = 1 - max(1 / REMEMBERED_BATCHES, task.batch_size / task.samples)
         self.register_buffer("running", torch.zeros(2, task.groups, self.criterion.columns))
 
@@ -65,9 +70,6 @@ class Projected(Linear):
         if not self.training:
             return self._shifted(raw, group, self.running)
         fair = self.criterion.project(raw, group, target)
-        if self.criterion.layer.constraint == "equalized_odds":
-            assert target is not None
-            fair = self.criterion.clip(raw + _without_labels(raw, fair - raw, group, target, *self.shape))
         self.running.mul_(self.decay).add_(self._tally(raw.detach(), fair.detach(), group))
         return self._outputs(raw, fair, group)
 
@@ -89,28 +91,6 @@ class Projected(Linear):
 
     def _outputs(self, raw: Tensor, fair: Tensor, group: Tensor) -> Outputs:
         return Outputs(self.criterion.logits(fair), extras={RAW: raw, "fair": fair, "group": group})
-
-
-def _without_labels(scores: Tensor, shifts: Tensor, group: Tensor, target: Tensor, groups: int, classes: int) -> Tensor:
-    """The affine function of each group's scores whose mean in each class comes closest to that of the shifts."""
-    shifts, group, groups = shifts * (group[:, None] >= 0), group + 1, groups + 1  # The unknown come first, unshifted.
-
-    def sums(values: Tensor, index: Tensor, size: int) -> Tensor:
-        return values.new_zeros(size, *values.shape[1:]).index_add(0, index, values)
-
-    def means(values: Tensor, index: Tensor, size: int) -> Tensor:
-        return (sums(values, index, size) / sums(torch.ones_like(values[:, :1]), index, size).clamp(min=1))[index]
-
-    def products(left: Tensor, right: Tensor) -> Tensor:
-        return sums(left[:, :, None] * right[:, None], group, groups)
-
-    centred = scores - means(scores, group, groups)
-    signal = means(centred, group * classes + target, groups * classes)
-    spread = products(signal, signal) + RIDGE * products(centred, centred)
-    floor = 1e-5 * spread.diagonal(dim1=1, dim2=2).mean(1, keepdim=True).detach() + 1e-12
-    # The floor keeps each matrix regular, and `solve` would wait for the device to say so.
-    slopes = torch.linalg.solve_ex(spread + floor.expand(spread.shape[:2]).diag_embed(), products(signal, shifts))[0]
-    return means(shifts, group, groups) + (centred[:, None] @ slopes[group])[:, 0]
 
 
 class Squashed(Linear):

@@ -138,6 +138,7 @@ class Part(nn.Module):
         needs_teacher: It reads `outputs.teacher`.
         needs_positive: Its result depends on which of two classes is the positive one.
         keep: The outputs besides the logits that it reads: `features`, `feature_map`.
+        cannot_train: Why no new run may use it with these settings, if that is so.
         version: Raise it when the part's results change, so that tables train its runs again.
     """
 
@@ -146,6 +147,7 @@ class Part(nn.Module):
     needs_teacher: bool = False
     needs_positive: bool = False
     keep: tuple[str, ...] = ()
+    cannot_train: str | None = None
     version: int = 1
 
     def setup(self, task: Task) -> None:

@@ -7,10 +7,12 @@ from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, Positiv
 
 from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings
-from cfvision.config.settings import STRICT, BelowOne, OpenShare, part_identity, raised_versions, validate
+from cfvision.config.settings import STRICT, BelowOne, OpenShare, part_class, part_identity, raised_versions, validate
 from cfvision.data.batches.augment import Augment
 from cfvision.models.outside.options import ModelOptions
+from cfvision.training.code import code_hash
 
+CODE = "'s code"
 SINGLE_PARTS = ("sampler", "head", "loss", "solver")
 NAMED_PARTS = ("terms", "constraints", "rules")
 METHOD_SETTINGS = ("method", "aug", "teacher", *SINGLE_PARTS, *NAMED_PARTS)
@@ -144,9 +146,13 @@ class RunConfig(BaseModel):
         parts["backbone"] = {name: value for name, value in self.backbone.items() if name != "name"}
         return parts | {f"{kind}.{name}": part for kind in NAMED_PARTS for name, part in getattr(self, kind).items()}
 
-    def part_versions(self) -> dict[str, int]:
-        """The version of each part whose results have changed since it was written."""
-        return raised_versions(self.parts())
+    def part_versions(self) -> dict[str, Any]:
+        """The version of each part whose results have changed, and a hash of the code of each that a user wrote."""
+        versions: dict[str, Any] = raised_versions(self.parts())
+        for where, part in self.parts().items():
+            if where != "data" and (code := code_hash(part_class(part, where))):
+                versions[f"{where}{CODE}"] = code
+        return versions
 
     def identity(self) -> Settings:
         """The settings that decide the result and differ from their defaults, but for the precision."""

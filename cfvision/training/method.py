@@ -99,6 +99,9 @@ class Method(nn.Module):
         """Refuse data that the parts cannot work on."""
         if len(self.parts()) < 3 + len(self.terms) + len(self.constraints) + len(self.rules):
             raise UserError("Each term, constraint and rule needs a name of its own, other than head, loss and solver.")
+        for name, part in self.parts().items():
+            if training and part.cannot_train:
+                raise UserError(f"The {name} of this method cannot train: {part.cannot_train}.")
         require_features(self.model, {name for part in self.parts().values() for name in part.keep}, "network")
         twins = manifest.twins.get("cf")
         if training and self.pairs and not (twins and len(twins.find(manifest.rows("train"))[0])):

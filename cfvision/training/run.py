@@ -15,7 +15,7 @@ from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.data.pairs.attach import require_folders
 from cfvision.data.pairs.quality import pair_quality, review_states
 from cfvision.errors import UserError, some
-from cfvision.training.config import RunConfig
+from cfvision.training.config import CODE, RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.evaluation.inference import with_twins
 from cfvision.training.evaluation.predictions import predictions_frame
@@ -27,7 +27,7 @@ from cfvision.training.machine import pick_device, pick_precision, require_share
 from cfvision.training.method import Method, describe_task
 from cfvision.training.module import FairModule, logged_figures
 from cfvision.training.processes import is_first_process, wait_for
-from cfvision.training.resolve import resolve, teacher_config
+from cfvision.training.resolve import data_source, resolve, teacher_config
 from cfvision.training.teachers import load_teacher, outside_notes, planned_teacher, teacher_data
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.files import atomic, exclusively, write_json
@@ -64,7 +64,8 @@ def train(
         raise UserError("Give train() a folder as out=, and either settings such as data= or a config from resolve().")
     if config is None:
         columns = {f"data.{name}": settings.pop(name) for name in ("target", "group") if name in settings}
-        config = resolve(settings, columns)
+        source = data_source(settings.pop("data")) if "data" in settings else {}
+        config = resolve(source, settings, columns)
     folder, device = RunFolder(Path(out)), pick_device(config.machine)
     require_folders(config.pairs)
     if not folder.started:
@@ -151,9 +152,12 @@ def _require_same_settings(folder: RunFolder, config: RunConfig) -> None:
             f"{folder.path} holds a run with other settings: {some(changed, 6)}. Choose another --out, "
             f"or keep its own with `cfvision train --config {folder.path / 'config.yaml'} --out {folder.path}`."
         )
-    if corrected := differences(folder.part_versions(), config.part_versions()):
-        parts = some(change.partition(" ")[0] for change in corrected)
-        raise UserError(f"The results of {parts} have changed since the run in {folder.path}. Choose another --out.")
+    before, now = folder.part_versions(), config.part_versions()
+    for where in before | now:
+        unrecorded = where.endswith(CODE) and where not in before  # Releases up to 0.5.0 kept no hash.
+        if before.get(where) != now.get(where) and not unrecorded:
+            what = f"{where} has" if where.endswith(CODE) else f"results of {where} have"
+            raise UserError(f"The {what} changed since the run in {folder.path}. Choose another --out.")
     if config.teacher and not config.teacher.given:
         _require_same_settings(RunFolder(folder.path / "teacher"), teacher_config(config))
 

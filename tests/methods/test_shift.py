@@ -71,20 +71,20 @@ def test_a_probe_that_could_learn_its_samples_by_heart_still_closes_the_gap(read
     assert deo(decide(rule, outputs), batch) < deo(outputs.prediction, batch) / 2
 
 
-def test_three_classes_and_groups_with_an_empty_cell(ready, labelled):
-    def sample(seed):
-        random = torch.Generator().manual_seed(seed)
-        group, target = torch.randint(3, (2, 9000), generator=random)
-        target[(group == 2) & (target == 2)] = 0
-        shown = 4 * functional.one_hot(group) + torch.randn(9000, 3, generator=random)
-        logits = 2 * functional.one_hot(target) + functional.one_hot(group) + torch.randn(9000, 3, generator=random)
-        return Outputs(logits, shown), labelled(group, target)
-
+def test_three_classes_and_groups_with_and_without_an_empty_cell(ready, labelled):
+    random = torch.Generator().manual_seed(0)
+    group, target = torch.randint(3, (2, 9000), generator=random)
+    shown = 4 * functional.one_hot(group) + torch.randn(9000, 3, generator=random)
+    logits = 2 * functional.one_hot(target) + functional.one_hot(group) + torch.randn(9000, 3, generator=random)
     rule = ready(GroupShift(), counts=[[1] * 3] * 3, width=3)
-    rule.fit(*sample(0))
+    rule.fit(Outputs(logits, shown), labelled(group, target))
     # Each group's shift takes back the 1 that the model gives its own class.
     undone = rule.shifts + torch.eye(3)
     assert (undone - undone[0]).diff(dim=1).abs().max() < 0.3
+    kept = (group != 2) | (target != 2)
+    rule.fit(Outputs(logits[kept], shown[kept]), labelled(group[kept], target[kept]))
+    assert rule.shifts[:, 2].equal(rule.shifts.amax(dim=1))
+    assert rule.shifts[0, 0] < rule.shifts[0, 1] - 0.3 and rule.shifts[1, 1] < rule.shifts[1, 0] - 0.3
 
 
 def test_samples_of_unknown_group_do_not_move_it(ready, draw, labelled):
@@ -148,15 +148,14 @@ def test_with_one_class_or_one_group_to_fit_on_nothing_moves(ready, draw, caplog
     assert "nothing is shifted" in caplog.text
 
 
-def test_an_absent_class_stays_and_an_absent_group_follows_the_others(ready, draw):
+def test_an_absent_class_is_not_lowered_and_an_absent_group_is_not_shifted(ready, draw):
     (outputs, batch), rule = draw(2000, 0), ready(GroupShift(), counts=[[1] * 3] * 3, width=3)
     outputs = replace(outputs, logits=functional.pad(outputs.logits, (1, 0), value=-9))
     batch = replace(batch, target=batch.target + 1)
     rule.fit(outputs, batch)
     assert deo(decide(rule, outputs) - 1, replace(batch, target=batch.target - 1)) < 0.05
-    assert not rule.shifts[:, 0].any()
-    torch.testing.assert_close(rule.shifts.sum(dim=1), torch.zeros(3))
-    torch.testing.assert_close(rule.shifts[2], rule.shifts[:2].mean(dim=0))
+    assert rule.shifts[:, 0].equal(rule.shifts.amax(dim=1))
+    assert not rule.shifts[2].diff().any()
 
 
 def test_the_samples_of_a_single_person_are_fitted_one_by_one(ready, draw):
@@ -196,3 +195,21 @@ def test_it_runs_after_dfr_and_before_other_rules():
         "shift",
         "thresholds",
     ]
+
+
+@pytest.mark.parametrize("proxy", [4, 1])
+@pytest.mark.parametrize("few", [0, 10])
+def test_a_cell_that_is_too_small_to_fit_on_is_not_sacrificed(ready, labelled, few, proxy):
+    """The second group is the harder one, and its false positives fall as it is shifted towards the first class."""
+
+    def sample(counts, seed):
+        cell = torch.arange(4).repeat_interleave(torch.tensor(counts))
+        group, target = cell // 2, cell % 2
+        noise = torch.randn(len(cell), 2, generator=torch.Generator().manual_seed(seed))
+        signal = noise[:, 0] + (5 - 3.5 * group) * target
+        logits = functional.pad((signal - 2.5 + group)[:, None], (1, 0))
+        return Outputs(logits, noise[:, 1:] + proxy * group[:, None]), labelled(group, target)
+
+    rule, outputs = ready(GroupShift(), width=1), sample([0, 0, 0, 2000], 1)[0]
+    rule.fit(*sample([200, 200, 200, few], 0))
+    assert decide(rule, outputs).float().mean() > outputs.prediction.float().mean() - 0.08

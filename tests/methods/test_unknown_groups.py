@@ -95,7 +95,7 @@ def test_senseis_directions_come_from_the_known_rows():
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"bounds": (-0.3, 0.3)}, {"separate": True}, {"constraint": "residual"}, {"constraint": "equalized_odds"}],
+    [{}, {"bounds": (-0.3, 0.3)}, {"separate": True}, {"constraint": "residual"}],
 )
 def test_the_layer_projects_the_known_rows_and_shifts_no_other(settings):
     torch.manual_seed(0)

@@ -31,7 +31,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warn
 TINY = {"data": "portraits", "data.samples": 80, "image_size": 16, "backbone.widths": [4], "batch_size": 24}
 TINY |= {"epochs": 1, "augment": {"crop": 0.8, "flip": True}, "optimizer": {"name": "sgd", "lr": 0.02}}
 LAYERS = {
-    "odds": {"rules.layer.constraint": "equalized_odds"},
     "box": {"rules.layer.bounds": [-0.2, 0.2]},
     "residual": {"rules.layer.constraint": "residual"},
 }

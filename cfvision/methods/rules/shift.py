@@ -47,9 +47,11 @@ class GroupShift(Rule):
     A constant model has no gaps, and shifts can lead toward one, as when the features do not show the group. So the
     weight is halved until they cost at most `max_cost`; the run reports the weight that was used.
 
-    Cells of fewer than 20 validation samples are left out of the second step, and the run reports how many. A class
-    with no cell left is not shifted, and a group that can be compared with no other gets the mean of the others'
-    shifts. Samples whose group is unknown are left out of both steps, but for their pairs.
+    Cells of fewer than 20 validation samples are left out of the second step, and the run reports how many. Nothing
+    shows what a shift would cost such a cell, so none may work against it. Its class gets the largest shift in every
+    group, since a guess is never sure, and so a sample that was given that class keeps it. A group that has only such
+    cells gets no shift of its own, and holds no other back. Samples whose group is unknown are left out of both steps,
+    but for their pairs.
 
     Paper: https://arxiv.org/abs/2407.13710
 
@@ -59,7 +61,7 @@ class GroupShift(Rule):
         max_cost: The share of the model's lead over chance, in balanced accuracy, that the shifts may give up.
     """
 
-    version = 2
+    version = 3
     keep = ("features",)
     comes_first = 1
     probe: Tensor
@@ -113,30 +115,32 @@ class GroupShift(Rule):
         large = cell_counts(labels, *self.shifts.shape) >= SMALLEST_CELL
         self.shifts = torch.zeros(large.shape)
         self.figures = {"weight": 0.0, "cells_left_out": float((~large).sum())}
-        classes, compared = large.any(dim=0), (large & (large.sum(dim=0) > 1)).any(dim=1).double()
-        if classes.sum() < 2 or not compared.any():
+        classes = large.any(dim=0)
+        if classes.sum() < 2 or large.sum(dim=0).max() < 2:
             log.warning(
                 f"Too few validation cells hold {SMALLEST_CELL} samples to compare groups, so nothing is shifted. "
                 "Use more validation data, or fewer groups."
             )
             return
         rows = large[labels.group, labels.target]
-        target, large = (classes.cumsum(dim=0) - 1)[labels.target[rows]], large[:, classes]
-        cell, logits = labels.group[rows] * large.shape[1] + target, logits[rows][:, classes]
-        tied = torch.where(compared[:, None] > 0, compared.diag(), compared / compared.sum())
-        guesses, temperature = guesses[rows] @ tied, SMOOTHING * _spread(logits, target)
+        counted, seeming, target = logits[rows], guesses[rows], labels.target[rows]
+        cell, temperature = labels.group[rows] * large.shape[1] + target, SMOOTHING * _spread(counted, target)
+        spared = ~large | ~large[large.any(dim=1)].all(dim=0)
+
+        def sparing(shifts: Tensor) -> Tensor:
+            return torch.where(spared, shifts.amax(dim=1, keepdim=True), shifts)
 
         def loss(shifts: Tensor, weight: float) -> Tensor:
-            decisions = (logits / temperature + guesses @ shifts).softmax(dim=1)
+            decisions = (counted / temperature + seeming @ sparing(shifts)).softmax(dim=1)
             rates = _means(decisions, cell, large.numel()).view(*large.shape, -1)  # (groups, classes, decisions)
             common = masked_means(rates, large[..., None])[0]
             gaps = (rates - common).square().sum(dim=2)[large].mean()
-            return 1 - common.diagonal().mean() + weight * gaps + SHIFT_RIDGE * shifts.square().sum()
+            return 1 - common.diagonal()[classes].mean() + weight * gaps + SHIFT_RIDGE * shifts.square().sum()
 
         for weight in (self.weight / 2**halved for halved in range(HALVINGS + 1)):
-            shifts = temperature * _minimise(partial(loss, weight=weight), large.shape)
-            if _lead(logits + guesses @ shifts, target) >= (1 - self.max_cost) * _lead(logits, target):
-                self.shifts[:, classes], self.figures["weight"] = (tied @ shifts).float(), weight
+            shifts = temperature * sparing(_minimise(partial(loss, weight=weight), large.shape))
+            if _lead(counted + seeming @ shifts, target) >= (1 - self.max_cost) * _lead(counted, target):
+                self.shifts, self.figures["weight"] = shifts.float(), weight
                 break
         if (used := self.figures["weight"]) != self.weight:
             log.warning(f"The shifts cost more accuracy than max_cost allows, so their weight was lowered to {used:g}.")
@@ -157,9 +161,9 @@ def _means(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def _lead(logits: Tensor, target: Tensor) -> Tensor:
-    """How far the balanced accuracy is above chance."""
-    right, classes = (logits.argmax(dim=1) == target).double(), logits.shape[1]
-    return _means(right[:, None], target, classes).mean() - 1 / classes
+    """How far the balanced accuracy, over the classes that are present, is above chance."""
+    right, present = (logits.argmax(dim=1) == target).double(), target.unique()
+    return _means(right[:, None], target, logits.shape[1])[present].mean() - 1 / len(present)
 
 
 def _spread(logits: Tensor, target: Tensor) -> Tensor:

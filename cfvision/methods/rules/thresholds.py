@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from cfvision.config.settings import OpenShare, Share
 from cfvision.data.batches.batch import Batch
-from cfvision.methods.parts import DECIDING, Rule
+from cfvision.methods.parts import DECIDING, Rule, ViewLabels
 from cfvision.methods.rules.correction import decision_gap
 from cfvision.methods.rules.known_groups import of_group, to_fit_on, with_known_group
 from cfvision.methods.rules.sampling import GroupValues
@@ -109,6 +110,12 @@ class Thresholds(Rule):
         margin = self._margin(outputs, group)
         logits = torch.stack([-margin, margin], dim=1).clamp(-SURE, SURE).float() / 2
         return replace(outputs, decision=(margin > 0).long(), extras=outputs.extras | {DECIDING: logits})
+
+    def finish_columns(self, columns: pd.DataFrame, view: ViewLabels) -> pd.DataFrame:
+        """Add `threshold`: the score that each sample had to exceed."""
+        log_odds = torch.tensor(columns["score"].to_numpy()).logit(1e-15)
+        margin = self._margin(Outputs(torch.stack([torch.zeros_like(log_odds), log_odds], dim=1)), view.group)
+        return columns.assign(threshold=(log_odds - margin).sigmoid().numpy())
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
         """The bounds on the decision gap, for validation data and for the population, and this split's gap.

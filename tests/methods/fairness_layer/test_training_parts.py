@@ -44,26 +44,6 @@ def test_a_clipped_score_does_not_blur_the_running_shift(ready):
     )
 
 
-def odds_in_training(ready, log_odds):
-    head = ready(Projected("equalized_odds", 0))
-    head.layers[-1].load_state_dict({"weight": torch.tensor([[0, 0, 0], [1.0, 0, 0]]), "bias": torch.zeros(2)})
-    return head(features(log_odds), torch.tensor([0, 0, 1, 1]), torch.tensor([0, 1, 0, 1])).logits.diff()[:, 0].tolist()
-
-
-def test_equalized_odds_rescales_each_group_and_never_supplies_the_label(ready):
-    assert odds_in_training(ready, [-3, 3, 1, 3]) == pytest.approx([-1, 3, -1, 3], abs=0.02)
-    # The projection itself would give the second group -4.5 and 4.5, though its scores say nothing.
-    assert odds_in_training(ready, [-9, 9, 0, 0])[2:] == [0, 0]
-
-
-@pytest.mark.parametrize("n", [2, 40])
-def test_equalized_odds_trains_with_more_classes_and_tiny_groups(ready, n):
-    torch.manual_seed(0)
-    head, target = ready(Projected("equalized_odds"), 4, (3,)), torch.arange(n) % 4
-    torch.nn.functional.cross_entropy(head(torch.randn(n, 3), torch.arange(n) % 3, target).logits, target).backward()
-    assert 0 < head.layers[-1].weight.grad.norm() < 100
-
-
 def test_divergence_is_a_user_error(ready):
     with pytest.raises(UserError, match=r"lower optimizer\.lr"):
         ready(Projected())(features([0, torch.nan]), torch.tensor([0, 1]))
