@@ -21,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_root_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
-    models = model_options.add_model_arguments(
-        parser, "a hub id or folder of timm or transformers, or a name with --weights"
-    )
+    models = model_options.add_model_arguments(parser)
     model_options.add_data_choice(models)
     models.add_argument("--target", metavar="COLUMN", help="the column that it predicts")
     models.add_argument("--group", metavar="COLUMN[,COLUMN]", help="the columns whose combinations are the groups")

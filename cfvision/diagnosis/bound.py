@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cfvision.audit.design import Counts
-from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds
+from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds, split_by
 from cfvision.audit.predictions import Predictions
 from cfvision.errors import some
 from cfvision.utils.vocabulary import MISSING
@@ -41,8 +41,17 @@ def bounds(data: Predictions, g_counts: np.ndarray | None) -> dict[str, Metric]:
         if share is not None:
             found["with_skew"] = _largest(np.multiply, share, pooled)
         if len(data.groups) == 2:
-            found["with_cd"] = _largest(lambda skew, own, flip: (own + skew * flip[::-1]).min(axis=0), share, cd, rfp)
+            found["with_cd"] = _largest(lambda skew, cd, rfp: (cd + skew * rfp[::-1]).min(axis=0), share, cd, rfp)
     return found
+
+
+def count_answers(data: Predictions, answers: np.ndarray) -> np.ndarray:
+    """G's two values in each cell, as (groups, classes, 2), in as many independent rows as they are worth."""
+    counts = np.zeros((len(data.groups), len(data.classes), 2))
+    known = np.flatnonzero((answers != MISSING) & (data.group != MISSING))
+    for rows in filter(len, split_by(known, data.target[known])):
+        counts[:, data.target[rows[0]]] = data.design[rows].table(data.group[rows], answers[rows], len(counts), 2)[0]
+    return counts
 
 
 def conditions(
@@ -53,7 +62,7 @@ def conditions(
     Args:
         data: Predictions with G pairs.
         binary: Whether G has two values, if it has labels.
-        others: The other attributes that the model decodes and that are skewed with the group.
+        others: The other attributes that account for some of the gap.
         origins: How the pairs of each role were checked.
     """
     flips, pairs = int(data.flipped["cf"].sum()), int(data.paired["cf"].sum())

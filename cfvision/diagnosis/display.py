@@ -28,8 +28,6 @@ def print_diagnosis(result: Result) -> None:
         names = [name for name, why in result["skipped"].items() if why == reason]
         lines.append(f"Not ranked ({reason}): {some(names, 8)}.")
     lines += [f"Warning: {text}" for text in result["warnings"]]
-    if not result["deo"]["low"]:
-        lines.append("Warning: The test split does not show a DEO above 0, so there may be no gap to explain.")
     if lines:
         print("", *lines, sep="\n")
 
@@ -39,25 +37,20 @@ def _print_ranking(result: Result) -> None:
     if not entries:
         print("\nThe data set has no attribute to rank. Add label columns to it; the run need not be trained again.")
         return
-    fitted, scored = result["fitted_rows"], result["scored_rows"]
-    title = f"Probes fitted on {fitted:,} training rows and scored on {scored:,} validation rows"
-    if len(entries) > MOST_ROWS:
-        title += f": the first {MOST_ROWS} of {len(entries):,} (--json has all)"
-    header = ["Attribute", "Value", "Score", "95% interval", "Probe AUC", "95% interval", "Skew", "95% interval"]
+    value, interval = figure_text(result["gap"])
+    print(f"\nOn {result['scored_rows']:,} validation samples, the gap averaged over targets is {value} ({interval}).")
     rows = []
     for entry in entries[:MOST_ROWS]:
-        score, auc, skew = (figure_text(entry[name]) for name in ("score", "auc", "skew"))
-        rows.append([entry["attribute"], entry["value"], *score, *auc, *skew])
-    print()
-    print_table(header, rows, title, labels=2)
-    print("\nScore = (2 × AUC − 1) × skew. The AUC is within group × target cells, and the skew within targets.")
-    print("The order is that of the scores' lower ends, which small cells cannot inflate.")
-    if result["suspect"] is None:
-        print("No attribute is clearly both decoded and skewed. G may have no label, or the rows may be too few.")
+        rows.append([entry["attribute"], *figure_text(entry["score"]), *figure_text(entry["remaining"])])
+    print_table(["Attribute", "Accounts for", "95% interval", "Gap within its values", "95% interval"], rows)
+    if len(entries) > MOST_ROWS:
+        print(f"These are the first {MOST_ROWS} of {len(entries):,}, by their intervals' lower ends. --json has all.")
+    if result["suspect"]:
+        print(f"First suspect: {result['suspect']}. It goes with the model's answers; only edits show what is used.")
+    elif result["gap"]["low"]:
+        print("No attribute clearly accounts for the gap. The model may read the group itself, or G may have no label.")
     else:
-        print(
-            f"First suspect: {result['suspect']}. A probe shows what the features hold; only edits show what is used."
-        )
+        print("These samples show no clear gap to account for.")
 
 
 def _print_bound(result: Result) -> None:

@@ -1,101 +1,169 @@
-"""Rank attributes by score = max(0, 2·AUC − 1) × skew.
+"""Rank attributes by how much of a model's gap disappears when the groups are compared within their strata.
 
-An attribute can open a gap between groups only if the model sees it and the groups differ in it, so each factor alone
-counts for nothing. The order is that of the scores' lower ends: a skew is a maximum of gaps, which one small cell can
-inflate for any attribute. Nothing here reads the test split.
+For one target, the gap is Δ = P(prediction | a) − P(prediction | b). What remains of it is the mean of the strata's own
+gaps, each weighted by n_a·n_b / (n_a + n_b) (Cochran, 1954). That is also the group's coefficient in a linear
+regression on the group and the strata. The attribute's score is the rest, which is 0 unless the groups differ in the
+attribute and the model's answers follow it. All three figures are averaged over the targets.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from cfvision.audit import gaps
-from cfvision.audit.design import PLAIN, Design
-from cfvision.audit.intervals import Metric, metric, split_by
-from cfvision.data.inputs.sources import Rows
+from cfvision.audit.design import Design, cross_count
+from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds, split_by
 from cfvision.data.manifest import Manifest
-from cfvision.data.reading.splits import subsample
-from cfvision.diagnosis.attributes import UNKNOWN, AttributeQuestion
-from cfvision.diagnosis.probes import auc_within_cells, fit_probes
+from cfvision.data.reading.columns import Codes
 from cfvision.errors import UserError
 from cfvision.utils.vocabulary import MISSING
 
-MOST_ROWS = 20_000  # To fit on, and again to score on.
+NO_OVERLAP = "no value of it occurs in both groups"
 
 
-def rank(
-    manifest: Manifest, asked: Sequence[AttributeQuestion], features: Callable[[Rows], np.ndarray]
-) -> dict[str, Any]:
-    """Fit probes on training rows, score them on validation rows, and measure skews on all the labels of both.
+@dataclass(frozen=True)
+class Contrast:
+    """The two groups that are compared within one target.
 
-    Samples whose group is unknown are in no cell, and are left out.
+    Attributes:
+        rows: Their samples.
+        side: For each sample, 0 in the group with the higher rate, and 1 in the other.
+        hit: For each sample, whether it gets the prediction whose rates are compared.
+        gap: The difference in those rates.
+    """
+
+    rows: np.ndarray
+    side: np.ndarray
+    hit: np.ndarray
+    gap: Metric
+
+
+@dataclass
+class Estimate:
+    """A sum over the targets, with how far each row moves it, and the variance that small strata hide."""
+
+    influence: np.ndarray
+    value: float = 0.0
+    hidden_variance: float = 0.0
+
+    def error(self, design: Design) -> float:
+        """The standard error, by the delta method over people."""
+        return float(np.sqrt((design.by_person(self.influence) ** 2).sum() + self.hidden_variance))
+
+
+def rank(manifest: Manifest, prediction: Codes, attributes: Mapping[str, Codes]) -> dict[str, Any]:
+    """Weigh each attribute on these samples. Those whose group is unknown are left out.
+
+    Args:
+        manifest: The samples.
+        prediction: The model's class for each.
+        attributes: Their strata in each attribute.
 
     Returns:
-        `attributes`, best first, each by its best question; `suspect`, the first, if its score's interval excludes 0;
-        and the numbers of `fitted_rows` and `scored_rows`.
+        The `gap` to explain; `attributes`, in the order of their scores' lower ends, which hold jointly; `suspect`,
+        the first of those, if that end is above 0; and the attributes that were `skipped`.
     """
-    cells, shape = cell_codes(manifest)
-    design, known = people_design(manifest), np.flatnonzero(cells != MISSING)
-    drawn = known[subsample(manifest.frame.iloc[known], {"train": MOST_ROWS, "val": MOST_ROWS, "test": 0}, seed=0)]
-    fitted, scored = (np.intersect1d(drawn, manifest.rows(split)) for split in ("train", "val"))
-    labelled = np.union1d(manifest.rows("train"), manifest.rows("val"))
-    entries: list[dict[str, Any]] = []
-    if asked:
-        if not len(fitted) or not len(scored):
-            raise UserError("The probes need samples with a known group in both the training and the validation split.")
-        answers = np.column_stack([question.answers[fitted] for question in asked])
-        scores = features(scored) @ fit_probes(features(fitted), answers, cells[fitted])
-        for question, score in zip(asked, scores.T, strict=True):
-            auc = auc_within_cells(score, question.answers[scored], cells[scored], design[scored].person)
-            counts = count_answers(question.answers[labelled], cells[labelled], shape, design[labelled])
-            skew = largest_skew(counts, len(asked))
-            about = {"attribute": question.attribute, "value": question.value}
-            entries.append(about | {"score": _score(auc, skew), "auc": auc, "skew": skew})
-    best: dict[str, dict[str, Any]] = {}
-    for entry in sorted(entries, key=_evidence, reverse=True):
-        best.setdefault(entry["attribute"], entry)
-    return {
-        "suspect": next((name for name, entry in best.items() if entry["score"]["low"]), None),
-        "attributes": list(best.values()),
-        "fitted_rows": len(fitted),
-        "scored_rows": len(scored),
-    }
+    design = Design(person=None if manifest.people is None else pd.factorize(manifest.people)[0])
+    contrasts = list(_contrasts(manifest, prediction, design))
+    if not contrasts:
+        raise UserError("A diagnosis needs validation samples of two groups that have the same target.")
+    gap = gaps.total([contrast.gap for contrast in contrasts], independent=design.plain, mean=True)
+    entries, skipped = [], {}
+    for name, codes in attributes.items():
+        if figures := _weigh(contrasts, codes, design, TAIL / len(attributes)):
+            explained, remaining = figures
+            score = {end: min(max(explained[end] or 0.0, 0.0), gap[end] or 0.0) for end in gap}
+            entries.append({"attribute": name, "score": score, "remaining": remaining})
+        else:
+            skipped[name] = NO_OVERLAP
+    entries.sort(key=_evidence, reverse=True)
+    suspect = entries[0]["attribute"] if entries and _evidence(entries[0])[0] else None
+    return {"gap": gap, "suspect": suspect, "attributes": entries, "skipped": skipped}
 
 
-def cell_codes(manifest: Manifest) -> tuple[np.ndarray, tuple[int, int]]:
-    """Each row's group × target cell, or MISSING without a group; and the numbers of groups and classes."""
-    shape = len(manifest.schema.groups), len(manifest.schema.classes)
+def _contrasts(manifest: Manifest, prediction: Codes, design: Design) -> Iterator[Contrast]:
+    """For each target, the two groups and the prediction whose gap is surest. A tiny cell's chance gap is not."""
     target, group = manifest.label_arrays
-    return np.where(group == MISSING, MISSING, group * shape[1] + target), shape
-
-
-def people_design(manifest: Manifest) -> Design:
-    """Which rows share a person."""
-    return Design(person=None if manifest.people is None else pd.factorize(manifest.people)[0])
-
-
-def count_answers(answers: np.ndarray, cells: np.ndarray, shape: tuple[int, int], design: Design = PLAIN) -> np.ndarray:
-    """The noes and yeses of each cell, as (groups, classes, 2), in as many independent rows as they are worth."""
-    group, target = np.divmod(cells, shape[1])
-    counts, known = np.zeros((*shape, 2)), np.flatnonzero((answers != UNKNOWN) & (cells != MISSING))
+    groups, classes = len(manifest.schema.groups), len(manifest.schema.classes)
+    known = np.flatnonzero(group != MISSING)
+    comparisons = gaps.count_comparisons(cross_count(group, target, groups, classes), classes)
     for rows in filter(len, split_by(known, target[known])):
-        counts[:, target[rows[0]]] = design[rows].table(group[rows], answers[rows], shape[0], 2)[0]
-    return counts
+        present, members = np.unique(group[rows], return_inverse=True)
+        outcomes, given = np.unique(prediction[rows], return_inverse=True)
+        if len(present) < 2:
+            continue
+        counts = cross_count(members, given, len(present), len(outcomes))
+        sizes = counts.sum(axis=1, keepdims=True)
+        low, high = rate_bounds(counts, sizes)
+        margins = low[:, None] - high[None]
+        margins[np.diag_indices(len(present))] = -np.inf
+        first, second, outcome = np.unravel_index(margins.argmax(), margins.shape)
+        if counts[first, outcome] / sizes[first] < counts[second, outcome] / sizes[second]:
+            first, second = second, first
+        compared = np.isin(members, [first, second])
+        side, hit = (members[compared] == second).astype(int), (given[compared] == outcome).astype(int)
+        hits, worth = design[rows[compared]].table(side, hit, 2, 2)
+        yield Contrast(rows[compared], side, hit, gaps.rate_gap(hits, comparisons, True, worth))
 
 
-def largest_skew(counts: np.ndarray, questions: int) -> Metric:
-    """The largest gap in P(yes | group, target), like DEO. The lower ends of this many questions hold jointly."""
-    comparisons = questions * gaps.count_comparisons(counts.sum(axis=2), 2)
-    return gaps.largest([gaps.rate_gap(table, comparisons, intervals=True) for table in counts.swapaxes(0, 1)], 1)
+def _weigh(contrasts: list[Contrast], codes: Codes, design: Design, tail: float) -> tuple[Metric, Metric] | None:
+    """The gap that an attribute explains, whose lower end errs with chance `tail`, and the gap that remains.
+
+    A target in which the groups share no stratum keeps its gap, and the intervals let the attribute explain all of it.
+    """
+    explained, remaining = Estimate(np.zeros(len(codes))), Estimate(np.zeros(len(codes)))
+    undecided = []
+    for contrast in contrasts:
+        if not _decompose(contrast, codes[contrast.rows], design[contrast.rows], explained, remaining):
+            undecided.append(contrast.gap["value"] or 0.0)
+    if len(undecided) == len(contrasts):
+        return None
+    usual, joint, unknown = -ndtri(TAIL), -ndtri(tail), sum(undecided)
+    value, error = explained.value, explained.error(design)
+    score = np.array([value, value - joint * error, value + usual * error + unknown])
+    value, error = remaining.value, remaining.error(design)
+    rest = np.array([value + unknown, value - usual * error, value + usual * error + unknown])
+    return metric(*score / len(contrasts)), metric(*(rest / len(contrasts)).clip(-1, 1))
+
+
+def _decompose(contrast: Contrast, codes: Codes, design: Design, explained: Estimate, remaining: Estimate) -> bool:
+    """Add one target's share to both estimates, unless the groups share no stratum. Tables are (2, strata)."""
+    side, hit, sign = contrast.side, contrast.hit, np.array([[1], [-1]])
+    values, stratum = np.unique(codes, return_inverse=True)
+    sizes = cross_count(side, stratum, 2, len(values))
+    weights = sizes.prod(axis=0) / sizes.sum(axis=0)
+    if not weights.any():
+        return False
+    totals = sizes.sum(axis=1, keepdims=True)
+    rates = cross_count(side, stratum, 2, len(values), hit) / sizes.clip(min=1)
+    overall = (sizes * rates).sum(axis=1, keepdims=True) / totals
+    within = np.average(rates[0] - rates[1], weights=weights)
+
+    # Each estimate is a weighted sum of the cells' rates. A row moves its cell's rate, and also those weights.
+    of_within = sign * weights / weights.sum()
+    of_rest = sign * sizes / totals - of_within
+    moves_within = (sizes[::-1] / sizes.sum(axis=0)) ** 2 * (rates[0] - rates[1] - within) / weights.sum()
+    moves_rest = sign * (rates - overall) / totals - moves_within
+    residual = (hit - rates[side, stratum]) / sizes[side, stratum]
+
+    # A small cell in which all agree shows no variance. It gets that of two more people who disagree.
+    people = sizes.clip(min=1)
+    if design.person is not None:
+        cells = np.unique(np.stack([side, stratum, design.person]), axis=1)
+        people = cross_count(cells[0], cells[1], 2, len(values)).clip(min=1)
+    smoothed = (people * rates + 1) / (people + 2)
+    hidden = (smoothed * (1 - smoothed) - rates * (1 - rates)) / people
+
+    for estimate, coefficients, moves in (explained, of_rest, moves_rest), (remaining, of_within, moves_within):
+        estimate.value += (coefficients * rates).sum()
+        estimate.influence[contrast.rows] = coefficients[side, stratum] * residual + moves[side, stratum]
+        estimate.hidden_variance += (coefficients**2 * hidden).sum()
+    return True
 
 
 def _evidence(entry: dict[str, Any]) -> tuple[float, float]:
-    score = entry["score"]
-    return (-1, -1) if score["value"] is None else (score["low"], score["value"])
-
-
-def _score(auc: Metric, skew: Metric) -> Metric:
-    ends = zip(auc.values(), skew.values(), strict=True)
-    return metric(*(None if area is None or gap is None else max(0, 2 * area - 1) * gap for area, gap in ends))
+    return entry["score"]["low"], entry["score"]["value"]

@@ -1,13 +1,11 @@
 """Diagnose a finished run, or a model from outside."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 
 from cfvision.audit.columns import as_frame
 from cfvision.audit.display import warnings
@@ -16,16 +14,14 @@ from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.data.dataset import DataSet
 from cfvision.data.datasets.listed import ListedDataSet
-from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
-from cfvision.diagnosis.attributes import questions, read_labels
-from cfvision.diagnosis.bound import bounds, conditions
-from cfvision.diagnosis.ranking import cell_codes, count_answers, people_design, rank
+from cfvision.data.reading.columns import codes_of
+from cfvision.diagnosis.attributes import read_labels, strata
+from cfvision.diagnosis.bound import bounds, conditions, count_answers
+from cfvision.diagnosis.ranking import rank
 from cfvision.errors import UserError, fold
-from cfvision.training.evaluation.inference import infer
 from cfvision.training.evaluation.outside import Subject
-from cfvision.training.evaluation.outside_views import Evaluation
 from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
@@ -33,15 +29,16 @@ from cfvision.training.inputs import open_readers
 from cfvision.training.method import require_shown_groups
 from cfvision.training.stored_data import reload_data
 from cfvision.training.trained import TrainedModel
+from cfvision.utils.vocabulary import Vocabulary
 
-FORMAT = 1
+FORMAT = 2
 AUDITED = ("deo", "cd", "rfp", "pairs", "g_pairs", "near_constant", "empty_cells")
 
 
 def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = None) -> dict[str, Any]:
     """Rank a run's attributes as suspects for G and, where there are G pairs, set its DEO beside the bounds.
 
-    The ranking reads the training and validation splits, and the rest the test split. The run's files stay as they are.
+    The ranking reads the validation split, and the rest the test split. The run's files stay as they are.
 
     Args:
         run: The run's folder.
@@ -71,50 +68,44 @@ def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = No
             require_shown_groups(test)
         batch, views = trained.evaluate(test, open_readers(test, trained.side), "test", test.twins)
         frame = predictions_frame(test, batch, views, trained.rules)
-    return _diagnosis(manifest, trained.config.data, frame, notes, _features(trained, manifest))
+    return _diagnosis(manifest, trained.config.data, folder.read_predictions("val"), frame, notes)
 
 
 def diagnose_model(model: Any, data: str | Path | Mapping[str, Any], **settings: Any) -> dict[str, Any]:
-    """The same for a model of timm, transformers or torchvision. The arguments are those of `audit_model`."""
+    """The same for a model from outside. The arguments are those of `audit_model`."""
     subject = Subject.of(model, data, settings)
     if isinstance(subject.model, RunFolder):
         raise UserError(f"A run is diagnosed on its own data: cfvision diagnose {model}")
-    if subject.model.last is None:
-        raise UserError(
-            f"A diagnosis probes features, and {subject.model.name} shows only its outputs. "
-            "Give the model as a folder, a name with --weights, or a run."
-        )
-    manifest, test = subject.manifest, subject.split("test")
-    if not len(manifest.rows("train")) or not len(manifest.rows("val")):
-        raise UserError(f"The probes need a training and a validation split, and {manifest.name} lacks one.")
-    frame, about, notes = subject.predict(test)
+    manifest = subject.manifest
+    validation = replace(subject.manifest, twins={}).take(manifest.rows("val"))
+    if not len(validation):
+        raise UserError(f"The ranking needs a validation split, and {manifest.name} lacks one.")
+    test, about, notes = subject.predict(subject.split("test"))
     notes = [*notes, *manifest.notes, *pair_notes(manifest, subject.side)]
-    features = Evaluation(subject.model, manifest).features
-    return _diagnosis(manifest, subject.config.data, frame, notes, features) | {"model": about}
+    return _diagnosis(manifest, subject.config.data, subject.predict(validation)[0], test, notes) | {"model": about}
 
 
 def _diagnosis(
-    manifest: Manifest,
-    settings: Settings,
-    frame: pd.DataFrame,
-    notes: list[str],
-    features: Callable[[Rows], np.ndarray],
+    manifest: Manifest, settings: Settings, validation: pd.DataFrame, test: pd.DataFrame, notes: list[str]
 ) -> dict[str, Any]:
-    """The diagnosis, given the data's settings and the predictions for its test split."""
-    schema = manifest.schema
-    audit = audit_frame(frame, schema, notes)
+    """The diagnosis, given the data's settings and the predictions for two of its splits."""
+    schema, rows = manifest.schema, manifest.rows("val")
+    audit = audit_frame(test, schema, notes)
     dataset = build(settings, DataSet, "data")
-    asked, skipped = questions(manifest, dataset.source if isinstance(dataset, ListedDataSet) else str)
+    attributes, skipped = strata(manifest, dataset.source if isinstance(dataset, ListedDataSet) else str)
+    prediction = codes_of(validation["prediction"], Vocabulary(schema.classes))
+    ranking = rank(manifest.take(rows), prediction, {name: codes[rows] for name, codes in attributes.items()})
+    ranking["skipped"] |= skipped
     result: dict[str, Any] = {"format": FORMAT, "target": schema.target, "group": ",".join(schema.group_columns)}
-    result |= {name: audit[name] for name in AUDITED} | rank(manifest, asked, features)
+    result |= {name: audit[name] for name in AUDITED} | ranking
     if schema.inputs and result["suspect"] not in (None, *(code["name"] for code in schema.inputs)):
         audit["notes"].append(f"{result['suspect']} is not among the model's inputs, so it acts only through others")
     bound = None
     if audit["g_pairs"]:
-        data = Predictions.from_frame(as_frame(frame, {}), schema.groups, schema.classes, None, [])
+        data = Predictions.from_frame(as_frame(test, {}), schema.groups, schema.classes, None, [])
         suspects = [entry["attribute"] for entry in result["attributes"] if entry["score"]["low"]]
         bound = _bound(manifest, data, suspects)
-    return result | {"skipped": skipped, "bound": bound, "notes": audit["notes"], "warnings": warnings(audit)}
+    return result | {"scored_rows": len(rows), "bound": bound, "notes": audit["notes"], "warnings": warnings(audit)}
 
 
 def _manifest(
@@ -124,30 +115,16 @@ def _manifest(
     config = trained.config
     manifest = reload_data(folder, config, root)
     gone = [path for path in config.pairs if not path.is_dir()]
-    own = attach_pairs(manifest, [path for path in config.pairs if path not in gone], config.screened)
-    manifest = attach_pairs(own, pairs)
+    trained_on = attach_pairs(manifest, [path for path in config.pairs if path not in gone], config.screened)
+    manifest = attach_pairs(trained_on, pairs)
     for role, twins in manifest.twins.items():
-        if twins is not own.twins.get(role) and not len(twins.find(manifest.rows("test"))[0]):
+        if twins is not trained_on.twins.get(role) and not len(twins.find(manifest.rows("test"))[0]):
             raise UserError("--pairs holds no usable pair of the test split (after a review, only kept pairs count).")
     return manifest, [
         *manifest.notes,
         *pair_notes(manifest, config.image_size),
         *(f"the run's pairs in {path} are gone; --pairs can replace them" for path in gone),
     ]
-
-
-def _features(trained: TrainedModel, manifest: Manifest) -> Callable[[Rows], np.ndarray]:
-    """A reader of the backbone's pooled features. It shares the run's cache of pixels, or of frozen features."""
-    model, group = trained.model, torch.tensor(manifest.frame["group"].to_numpy())
-    cached = model.backbone.frozen and model.task.images and not trained.config.augment.active
-    read = open_readers(replace(manifest, twins={}), trained.side, model if cached else None).inputs
-
-    def features(rows: Rows) -> np.ndarray:
-        found = infer(model, read, rows, group[rows], ["features"]).features
-        assert found is not None
-        return found.numpy()
-
-    return features
 
 
 def _bound(manifest: Manifest, data: Predictions, suspects: list[str]) -> dict[str, Any]:
@@ -158,8 +135,7 @@ def _bound(manifest: Manifest, data: Predictions, suspects: list[str]) -> dict[s
         codes, labels = read_labels(manifest.attributes[column])
         binary = len(labels) == 2 if len(labels) > 1 else None
         if binary:
-            cells, shape = cell_codes(manifest)
-            counts = count_answers(codes[test], cells[test], shape, people_design(manifest)[test])
+            counts = count_answers(data, codes[test])
     others = [suspect for suspect in suspects if suspect != column]
     origins = {str(role): twins.origin for role, twins in manifest.twins.items()}
     return {"attribute": name, **bounds(data, counts), "conditions": conditions(data, binary, others, origins)}

@@ -6,8 +6,7 @@ import pytest
 
 from cfvision.audit import audit
 from cfvision.audit.result import encode
-from cfvision.diagnosis.bound import bounds, conditions
-from cfvision.diagnosis.ranking import count_answers
+from cfvision.diagnosis.bound import bounds, conditions, count_answers
 
 
 def world(decide, copies):
@@ -18,8 +17,8 @@ def world(decide, copies):
         for _ in range(copies[a, y, g])
     ]
     frame = pd.DataFrame(rows, columns=["group", "target", "g", "prediction", "cf_prediction", "g_prediction"])
-    counts = count_answers(frame["g"].to_numpy(), (2 * frame["group"] + frame["target"]).to_numpy(), (2, 2))
-    return frame, encode(frame, classes=[0, 1]), counts
+    data = encode(frame, classes=[0, 1])
+    return frame, data, count_answers(data, frame["g"].to_numpy())
 
 
 def values(data, counts):

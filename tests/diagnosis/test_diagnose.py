@@ -36,18 +36,18 @@ def files(run, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_hair_comes_first_on_portraits(run, command):
+def test_the_figures_are_the_audits(run, command):
     before = sorted(run.path.rglob("*"))
     result, audit = command.json("diagnose", run.path), run.audit()
-    assert result["suspect"] == result["attributes"][0]["attribute"] == result["bound"]["attribute"] == "hair"
-    assert [entry["score"]["low"] for entry in result["attributes"][1:]] == [0] * 4
+    assert result["bound"]["attribute"] == "hair"
+    assert result["gap"]["value"] == pytest.approx(run.audit("val")["deo_mean"]["value"])
     assert all(result[name] == audit[name] for name in ("deo", "cd", "rfp"))
     saved = pd.read_csv(run.predictions("test"))
     flips = (saved["prediction"] != saved["g_prediction"]).groupby(saved["target"]).mean()
     assert result["bound"]["theorem"]["value"] == pytest.approx(flips.max())
     assert sorted(run.path.rglob("*")) == before
     printed = command("diagnose", run.path)
-    assert "First suspect: hair" in printed and "FAILS   CD is 0" in printed and "drawn portraits" in printed
+    assert "hair" in printed and "FAILS   CD is 0" in printed and "drawn portraits" in printed
 
 
 @pytest.mark.slow
@@ -68,29 +68,21 @@ def test_moved_data_is_found_and_other_data_refused(files, command, tmp_path):
     assert "not a run folder" in command.error("diagnose", moved)
 
 
-@pytest.mark.slow
-def test_noise_comes_first_on_cifar10b(real_data, command, tmp_path):
-    data = {"data": "cifar10b", "root": real_data("cifar10"), "data.subsample": {"train": 900, "val": 400, "test": 50}}
-    train(resolve(SMALL, data, {"image_size": 32, "epochs": 1}), tmp_path)
-    result = command.json("diagnose", tmp_path)
-    assert [entry["attribute"] for entry in result["attributes"]] == ["noise", "class"]
-    assert result["attributes"][0]["skew"]["value"] == pytest.approx(0.6, abs=0.06)
-
-
 def test_unreviewed_pairs_are_labelled_so(files, command):
     assert "pairs with G changed are not reviewed" in command("diagnose", files / "run", "--pairs", files / "hair")
 
 
 def people(folder, **settings):
-    """A run on a table of three races and three grades, where race C never has the top grade and `job` follows race."""
+    """A run on three races and three grades. `job` follows race and raises the grade, and C never has the top one."""
     random = np.random.default_rng(0)
-    race, skill = random.choice(list("ABC"), 900), random.normal(size=900)
-    age = random.uniform(18, 60, 900)
-    table = {"race": race, "age": age, "skill": skill, "job": (race == "A") ^ (random.random(900) < 0.2)}
-    table["grade"] = np.minimum(np.digitize(skill + random.normal(size=900), [-0.5, 0.5]), 2 - (race == "C"))
+    race, skill = random.choice(list("ABC"), 3000), random.normal(size=3000)
+    job = (race == "A") ^ (random.random(3000) < 0.2)
+    grade = np.minimum(np.digitize(skill + 2 * job + 2 * random.normal(size=3000), [0, 2]), 2 - (race == "C"))
+    table = {"race": race, "age": random.uniform(18, 60, 3000), "skill": skill, "job": job, "grade": grade}
     pd.DataFrame(table).to_csv(folder / "people.csv", index=False)
-    data = {"data": "csv", "root": folder / "people.csv", "data.target": "grade", "data.group": "race", "epochs": 1}
-    return train(resolve(data | {f"data.{name}": value for name, value in settings.items()}), folder / "run").path
+    data = {"data": "csv", "root": folder / "people.csv", "data.target": "grade", "data.group": "race", "epochs": 2}
+    settings = {f"data.{name}": value for name, value in ({"val_share": 0.4} | settings).items()}
+    return train(resolve(data | {"optimizer.lr": 0.01} | settings), folder / "run").path
 
 
 def test_a_table_with_three_groups_three_classes_and_an_empty_cell(command, tmp_path):
@@ -99,12 +91,17 @@ def test_a_table_with_three_groups_three_classes_and_an_empty_cell(command, tmp_
     assert "C × target=2" in command("diagnose", tmp_path / "run")
 
 
+def test_a_skewed_column_that_the_model_ignores_is_no_suspect(command, tmp_path):
+    result = command.json("diagnose", people(tmp_path, inputs="skill,age"))
+    assert result["suspect"] is None and "job" in [entry["attribute"] for entry in result["attributes"]]
+
+
 def test_a_suspect_that_the_model_never_saw_is_marked(command, tmp_path):
-    result = command.json("diagnose", people(tmp_path, inputs="skill,age", group="job"))
-    assert result["suspect"] is None and not any("model's inputs" in note for note in result["notes"])
+    run = people(tmp_path)
     table = pd.read_csv(tmp_path / "people.csv")
-    table.assign(proxy=table["job"] + table["skill"]).to_csv(tmp_path / "people.csv", index=False)
-    assert "proxy is not among the model's inputs" in command("diagnose", tmp_path / "run")
+    table.insert(0, "desk", table["job"])
+    table.to_csv(tmp_path / "people.csv", index=False)
+    assert "desk is not among the model's inputs" in command("diagnose", run)
 
 
 @pytest.mark.parametrize("group", ["race=A", "age>=30"])

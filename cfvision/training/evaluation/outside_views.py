@@ -116,16 +116,6 @@ class Evaluation:
                 outputs.logits = self.classes.logits(outputs.extras.pop("probabilities"), probabilities=True)
         return views
 
-    def features(self, rows: Rows) -> np.ndarray:
-        """What the model's output layer is given for these rows."""
-        assert self.model.last is not None
-        found: list[Tensor] = []
-        read = partial(model_pixels, self.manifest.inputs, self.model.preprocessing)
-        with self.model.last.register_forward_pre_hook(lambda _, given: found.append(given[0].float().cpu().clone())):
-            sides = [(None, False, self.manifest.label_arrays[1][rows])]
-            self._run("Features", lambda at: (read(int(rows[at])),), rows, sides)
-        return torch.cat(found).numpy()
-
     def _run(
         self,
         title: str,

@@ -183,12 +183,15 @@ def test_a_model_in_place_of_predictions_leads_to_the_option(command, timm_folde
     assert "Name the data" in command.error("audit", "--model", timm_folder)
 
 
-def test_diagnosis_probes_the_features_of_a_model(timm_folder, command):
-    result = command.json("diagnose", "--model", timm_folder, "--data", "portraits", "--data.samples", 200)
-    assert result["attributes"][0]["attribute"] == "hair"
+def test_a_diagnosis_needs_only_a_models_outputs():
+    def by_hair(image):
+        """Long hair darkens the sides of the picture."""
+        sides = image[:, :, 36:48, 10:15].mean(dim=(1, 2, 3))
+        return torch.stack([sides - 0.65, 0.65 - sides], dim=1)
+
+    result = diagnose_model(by_hair, "portraits", size=64, **{"data.samples": 1500})
+    assert result["suspect"] == "hair" and result["attributes"][0]["remaining"]["value"] == pytest.approx(0, abs=0.05)
     assert any("cannot check" in note for note in result["notes"])
-    with pytest.raises(UserError, match="only its outputs"):
-        diagnose_model(Jaw(), "portraits", **{"data.samples": 60})
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(0.1), nn.BatchNorm1d(3)])
