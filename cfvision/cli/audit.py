@@ -198,7 +198,7 @@ def _write_run_page(
 
     pictures = None
     if args.photographs:
-        from cfvision.training.evaluation.pictures import run_pictures
+        from cfvision.training.evaluation.outside_views import run_pictures
 
         pictures = run_pictures(folder, pairs, args.root)
     table = read_predictions(result["predictions"] if pairs else folder.predictions(args.split))

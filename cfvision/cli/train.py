@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         teacher = {"model": args.model} | model_options(args)
         config = resolve(file, flags, {"teacher": teacher}, overrides)
 
-    from cfvision.training.processes import is_first_process
+    from cfvision.training.fit import is_first_process
     from cfvision.training.run import train
 
     folder = train(config, args.out)

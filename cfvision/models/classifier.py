@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from cfvision.data.batches.augment import centre_crop, model_inputs, resize
 from cfvision.errors import UserError, first_line
-from cfvision.models.backbones import Backbone
+from cfvision.models.backbones import Backbone, Network
 from cfvision.models.heads import Head, Linear
-from cfvision.models.network import Network
 from cfvision.models.task import Outputs, Task
 
 

@@ -14,14 +14,15 @@ from torch import Tensor, nn
 from cfvision.config.presets import Settings
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
-from cfvision.models.backbones import Backbone
+from cfvision.models.backbones import Backbone, add_lora
 from cfvision.models.heads import Head, Linear
 from cfvision.models.outside.architectures import Architecture, features, forward_arguments, output_layer
 from cfvision.models.outside.classes import match_classes
+from cfvision.models.outside.exported import exported_digest
 from cfvision.models.outside.options import Classes, Deviation, Mean, ModelOptions, Side, is_exported, short_name
 from cfvision.models.outside.saved import SavedModel, find_saved
 from cfvision.models.task import Task
-from cfvision.models.timm_backbone import add_lora
+from cfvision.utils.files import stable_hash
 from cfvision.utils.terminal import log
 
 OPTIONS = ("weights", "prefix", "classes", "multi_label", "size", "mean", "std")
@@ -187,6 +188,14 @@ def _preset(model: str, options: str, stamps: tuple[object, ...]) -> Settings:
     if given.size or 0 < saved.outputs < GENERAL_PURPOSE:
         preset |= {"image_size": saved.preprocessing.size, "augment": {"crop": round(saved.preprocessing.crop, 4)}}
     return preset
+
+
+def teacher_content(name: str, options: ModelOptions) -> str:
+    """A hash of all that a teacher's files hold."""
+    if is_exported(name):
+        return exported_digest(Path(name))
+    found = imported_preset(name, options.model_dump())["backbone"]
+    return stable_hash(found["architecture"], found["content"])
 
 
 def _same(last: nn.Linear, pooled: Tensor, logits: Tensor) -> bool:

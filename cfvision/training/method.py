@@ -13,10 +13,9 @@ from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.methods.parts import Constraint, Rule, Solver, Term
-from cfvision.models.backbones import Backbone
+from cfvision.models.backbones import Backbone, Network
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Head
-from cfvision.models.network import Network
 from cfvision.models.task import Outputs, Part, Task
 from cfvision.training.config import RunConfig
 from cfvision.utils.files import stable_seed

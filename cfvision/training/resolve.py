@@ -20,9 +20,8 @@ from cfvision.config.settings import (
 )
 from cfvision.data.loading import data_root, require_class
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.models.imported import OPTIONS, imported_preset
+from cfvision.models.imported import OPTIONS, imported_preset, teacher_content
 from cfvision.models.outside.options import ModelOptions, is_outside, is_run, located, short_name
-from cfvision.models.outside.teacher import teacher_content
 from cfvision.training.config import (
     METHOD_SETTINGS,
     NAMED_PARTS,

@@ -1,19 +1,23 @@
 """Where a teacher comes from, and whether it suits its student."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import pandas as pd
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from cfvision.config.settings import build
 from cfvision.data.inputs.copies import require_held_out, sample_record
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError, some
 from cfvision.methods.parts import Term
-from cfvision.models import Linear, Network
+from cfvision.models.backbones import Backbone, Network
 from cfvision.models.classifier import Classifier
-from cfvision.models.outside.options import UNKNOWN_TRAINING, short_name
-from cfvision.models.outside.teacher import outside_teacher, teacher_content
+from cfvision.models.heads import Linear
+from cfvision.models.imported import OPTIONS, Imported, imported_preset, teacher_content
+from cfvision.models.outside.model import CPU, OutsideModel, open_model
+from cfvision.models.outside.options import UNKNOWN_TRAINING, ModelOptions, short_name
 from cfvision.models.task import Task
 from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder
@@ -22,6 +26,7 @@ from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import IMPORTED, teacher_config
 from cfvision.training.stored_data import learned_samples
 from cfvision.training.trained import TrainedModel
+from cfvision.utils.terminal import log
 
 DECIDE_THE_DATA = ("data", "root", "pairs", "screened", "seed")
 
@@ -141,3 +146,43 @@ def _require_suitable(teacher: Classifier, manifest: Manifest) -> None:
 
 def _require_unseen(learned: pd.DataFrame, manifest: Manifest) -> None:
     require_held_out("The teacher", learned, sample_record(manifest), ("test", "val"))
+
+
+def outside_teacher(name: str, options: ModelOptions, task: Task) -> Classifier:
+    """The model with its outputs in the order of the task's classes. It has features if it ends in a linear layer.
+
+    It sees what its student sees, resized to its own side and normalised in its own way.
+    """
+    if not task.classes or not task.images:
+        raise UserError(f"{name} classifies images, so it cannot teach a run on a table or on a number.")
+    model = open_model(name, options, CPU)
+    if model.groups:
+        raise UserError(f"{name} reads groups, so it can teach only as a run. Pass its run's folder as --teacher.")
+    task = replace(task, input_size=model.preprocessing.size)
+    logits = _Logits(model, task)
+    log.info(f"The teacher is {model.name}: {'; '.join([logits.classes.text, *model.notes])}.")
+    if isinstance(model.last, nn.Linear) and logits.classes.rows(model.last) and not options.probabilities:
+        settings = options.model_dump(include=set(OPTIONS))
+        backbone: Imported = build(imported_preset(name, settings)["backbone"] | settings, Backbone, "teacher")
+        backbone.quiet = True
+        teacher = Classifier(backbone, Linear(), task, fetch_weights=True)
+        if backbone.head_start:
+            return teacher
+    return Classifier(Network().holding(logits), Linear(), task, fetch_weights=False)
+
+
+class _Logits(nn.Module):
+    """A model that gives nothing but the logits of the task's classes."""
+
+    def __init__(self, model: OutsideModel, task: Task) -> None:
+        super().__init__()
+        images = torch.linspace(0, 1, 8).view(8, 1, 1, 1).expand(-1, 3, task.input_size, task.input_size)
+        with torch.no_grad():
+            outputs = model(images, torch.zeros(len(images)))[0]
+        self.model, self.classes = model, model.class_map(outputs.shape[1], task.schema)
+        self.probabilities = model.gives_probabilities(self.classes, self.classes.could_be_probabilities(outputs))
+        self.anchor = nn.Parameter(torch.empty(0))  # A classifier is where its parameters are.
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.model(images, torch.zeros(len(images)))[0]
+        return self.classes.logits(outputs[:, self.classes.used], self.probabilities).to(images.device)

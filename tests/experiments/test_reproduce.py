@@ -304,7 +304,7 @@ def test_a_task_gets_different_gpus_and_the_least_busy():
 
 def test_fetch_asks_for_the_teachers_weights_too(write_table, command, monkeypatch):
     from cfvision.experiments import weights
-    from cfvision.models.timm_backbone import Timm
+    from cfvision.models.backbones import Timm
 
     fetched = []
     monkeypatch.setattr(weights, "_cached", lambda *_: False)

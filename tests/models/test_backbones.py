@@ -5,11 +5,10 @@ import torch
 from cfvision.config.presets import preset_names
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
-from cfvision.models.backbones import CifarResNet
+from cfvision.models.backbones import CifarResNet, Timm
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Linear
 from cfvision.models.task import Task
-from cfvision.models.timm_backbone import Timm
 from cfvision.training.resolve import resolve
 
 

@@ -10,8 +10,7 @@ from cfvision.data.batches.batch import BatchMaker
 from cfvision.training.inputs import open_readers, run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
-from cfvision.training.step.folding import folded
-from cfvision.training.step.teacher import Teacher
+from cfvision.training.step.teacher import Teacher, folded
 
 
 def classifier(settings):

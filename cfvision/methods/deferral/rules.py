@@ -15,13 +15,12 @@ from cfvision.config.settings import OpenShare, Share
 from cfvision.data.batches.batch import Batch
 from cfvision.data.decisions import DECISION, RELIABLE
 from cfvision.errors import UserError
-from cfvision.methods.cells import cell_members
+from cfvision.methods.cells import cell_members, of_group, to_fit_on
 from cfvision.methods.deferral.heads import gate_of
 from cfvision.methods.deferral.losses import DEFER_COST, decision_losses, decision_maker, pick_cost
 from cfvision.methods.deferral.search import NEVER, ROUNDING, Cell, search
 from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import PROBABILITY, Rule, ViewLabels
-from cfvision.methods.rules.known_groups import of_group, to_fit_on
 from cfvision.models.task import Outputs, Task
 from cfvision.utils.terminal import log
 

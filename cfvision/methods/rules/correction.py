@@ -13,8 +13,8 @@ from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError, some
 from cfvision.layer import FairnessLayer, FairStream
 from cfvision.layer.frozen import correct, fit_corrections
+from cfvision.methods.cells import to_fit_on, with_known_group
 from cfvision.methods.parts import Rule
-from cfvision.methods.rules.known_groups import to_fit_on, with_known_group
 from cfvision.methods.rules.sampling import GroupValues
 from cfvision.models.criterion import Bounds, Criterion, Kind, as_user_error
 from cfvision.models.layer_heads import RAW

@@ -10,10 +10,9 @@ from torch.nn import functional
 
 from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError, some
-from cfvision.methods.cells import cell_members, masked_means
+from cfvision.methods.cells import cell_members, masked_means, to_fit_on
 from cfvision.methods.parts import Rule
-from cfvision.methods.rules.known_groups import to_fit_on
-from cfvision.methods.rules.standardiser import Standardiser
+from cfvision.methods.rules import Standardiser
 from cfvision.models.task import Outputs, Task
 
 MAX_ITERATIONS = 2000

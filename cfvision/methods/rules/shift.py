@@ -11,10 +11,9 @@ from torch.nn import functional
 from cfvision.config.settings import Share
 from cfvision.data.batches.batch import Batch
 from cfvision.functional import cp_loss
-from cfvision.methods.cells import cell_counts, masked_means
+from cfvision.methods.cells import cell_counts, masked_means, to_fit_on
 from cfvision.methods.parts import Rule
-from cfvision.methods.rules.known_groups import to_fit_on
-from cfvision.methods.rules.standardiser import Standardiser
+from cfvision.methods.rules import Standardiser
 from cfvision.models.task import Outputs, Task
 from cfvision.utils.terminal import log
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from cfvision.config.settings import OpenShare, Share
 from cfvision.data.batches.batch import Batch
+from cfvision.methods.cells import of_group, to_fit_on, with_known_group
 from cfvision.methods.parts import DECIDING, Rule, ViewLabels
 from cfvision.methods.rules.correction import decision_gap
-from cfvision.methods.rules.known_groups import of_group, to_fit_on, with_known_group
 from cfvision.methods.rules.sampling import GroupValues
 from cfvision.methods.rules.threshold_search import Curve, search
 from cfvision.models.task import Outputs, Task

@@ -7,7 +7,7 @@ from torch.optim.adam import adam
 
 from cfvision.data.batches.batch import Batch
 from cfvision.methods.parts import Problem
-from cfvision.methods.solvers.constrained import ConstrainedSolver
+from cfvision.methods.solvers import ConstrainedSolver
 
 
 class TwoStepLagrangian(ConstrainedSolver):

@@ -8,7 +8,7 @@ from cfvision.config.settings import OpenShare
 from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
 from cfvision.methods.parts import Problem
-from cfvision.methods.solvers.constrained import ConstrainedSolver
+from cfvision.methods.solvers import ConstrainedSolver
 from cfvision.methods.solvers.ghost_subproblem import Linearisation, Vector, as_vector, direction, relaxation
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from cfvision.config.settings import BelowOne
 from cfvision.data.batches.batch import Batch
 from cfvision.methods.parts import Problem
-from cfvision.methods.solvers.constrained import ConstrainedSolver, sampled_violations
+from cfvision.methods.solvers import ConstrainedSolver, sampled_violations
 
 
 class Switching(ConstrainedSolver):

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from cfvision.errors import UserError, first_line, some
+from cfvision.models.backbones import timm_features
 from cfvision.models.outside.state_dicts import State
-from cfvision.models.timm_backbone import timm_features
 from cfvision.utils.terminal import without_bars
 
 Library = Literal["timm", "transformers", "torchvision"]

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, first_line
 from cfvision.models.outside.architectures import forward_arguments
-from cfvision.models.outside.classes import ClassMap, match_classes, require_target
+from cfvision.models.outside.classes import ClassMap, GroupInput, match_classes, require_target
 from cfvision.models.outside.exported import FURTHER, open_exported
-from cfvision.models.outside.groups import GroupInput
 from cfvision.models.outside.options import ModelOptions, is_exported, short_name
 from cfvision.models.outside.preprocessing import Preprocessing, from_timm
 from cfvision.models.outside.saved import find_saved, load_processor

@@ -20,17 +20,16 @@ from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError, choose, some
 from cfvision.methods.deferral.rules import Deferring
 from cfvision.models.classifier import Classifier
-from cfvision.models.outside.groups import GroupInput
+from cfvision.models.outside.classes import GroupInput
 from cfvision.models.outside.model import OutsideModel, open_model
 from cfvision.models.outside.options import UNKNOWN_TRAINING, ModelOptions, is_run, short_name
 from cfvision.models.outside.preprocessing import Preprocessing
 from cfvision.models.task import Outputs
 from cfvision.training.config import RunConfig
-from cfvision.training.evaluation.other_data import run_predictions
-from cfvision.training.evaluation.outside_views import Evaluation
-from cfvision.training.evaluation.pictures import pair_pictures
+from cfvision.training.evaluation.outside_views import Evaluation, pair_pictures
 from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.regroup import data_keywords, with_data_columns
+from cfvision.training.evaluation.remeasure import run_predictions
 from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame, schema_keywords
 from cfvision.training.inputs import run_manifest

@@ -5,33 +5,41 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from cfvision.audit.page import Pictures
 from cfvision.data.batches.loaders import PIXELS_PER_BATCH
 from cfvision.data.inputs.images import square
 from cfvision.data.inputs.inject import Injected
 from cfvision.data.inputs.sources import ImageSource, Rows, Source
 from cfvision.data.manifest import Manifest, Role, Twins
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.geometry import same_shape
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import ClassMap
 from cfvision.models.outside.model import OutsideModel
 from cfvision.models.outside.preprocessing import Preprocessing
 from cfvision.models.task import Outputs
+from cfvision.training.config import RunConfig
 from cfvision.training.evaluation.inference import GROUP_ONLY, View, evaluating, read_ahead
+from cfvision.training.folder import RunFolder
 from cfvision.training.method import require_shown_groups
+from cfvision.training.stored_data import reload_data
 from cfvision.utils.cores import count_cores
 from cfvision.utils.terminal import progress
 from cfvision.utils.vocabulary import MISSING
 
 Pixels = NDArray[np.uint8]
 MOST_THREADS = 16
+SIDE = 160
 
 
 def model_pixels(source: Source, preprocessing: Preprocessing, row: int) -> Pixels:
@@ -170,3 +178,28 @@ class Evaluation:
         if "probabilities" in further:
             found.extras["probabilities"] = further["probabilities"][:, self.classes.used]
         return found
+
+
+def pair_pictures(manifest: Manifest, preprocessing: Preprocessing | None = None) -> Pictures | None:
+    """From a sample's id to both sides of its counterfactual pair: as this preprocessing gives them, or as squares."""
+    if not manifest.inputs.are_images or "cf" not in manifest.twins:
+        return None
+    twins, ids, shown = manifest.twins["cf"], pd.Index(manifest.frame["id"]), preprocessing or Preprocessing(SIDE)
+
+    def pictures(sample: str) -> tuple[Image.Image, Image.Image]:
+        row = ids.get_loc(sample)
+        before, after = PairReader(manifest.inputs, twins, shown)(int(twins.find(np.array([row]))[1][0]))
+        before = model_pixels(manifest.inputs, shown, row) if before is None else before
+        return Image.fromarray(before), Image.fromarray(after)
+
+    return pictures
+
+
+def run_pictures(folder: RunFolder, pairs: Sequence[Path], root: Path | None) -> Pictures | None:
+    """The same for a run's own pairs, which must be as they were, or for those given."""
+    config = RunConfig.stored(folder.settings())
+    plain = reload_data(folder, config, root)
+    manifest = attach_pairs(plain, pairs) if pairs else attach_pairs(plain, config.pairs, config.screened)
+    if not pairs and manifest.fingerprint["pairs"] != folder.info()["fingerprint"]["pairs"]:
+        raise UserError(f"The pairs of {folder.path} have changed since it finished. Name them again with --pairs.")
+    return pair_pictures(manifest)

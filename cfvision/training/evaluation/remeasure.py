@@ -1,21 +1,33 @@
-"""Measure a finished run on new pairs, without training."""
+"""Measure a finished run on new pairs, or on other data, without training."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from cfvision.data.inputs.copies import require_held_out, sample_record
+from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.quality import pair_quality
-from cfvision.errors import UserError
+from cfvision.errors import UserError, some
+from cfvision.models.outside.classes import GroupInput, match_classes, require_target
+from cfvision.models.outside.options import ModelOptions
 from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
 from cfvision.training.inputs import open_readers
 from cfvision.training.method import require_shown_groups
-from cfvision.training.stored_data import reload_data
+from cfvision.training.stored_data import learned_samples, reload_data
+from cfvision.training.teachers import inherited_notes
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import log
+
+SCORE = re.compile(r"(?!.*(probability|deferral)_)(\w+_)?score")  # That of a sample or of one of its twins.
 
 
 def audit_on_pairs(
@@ -42,3 +54,56 @@ def audit_on_pairs(
     result = audit_frame(frame, manifest.schema, notes, pair_quality(manifest) if split == "test" else {}, **keywords)
     result["predictions"] = str(path)
     return result
+
+
+def run_predictions(
+    folder: RunFolder, manifest: Manifest, options: ModelOptions
+) -> tuple[pd.DataFrame, str, list[str]]:
+    """The predictions for a manifest of one split, how the classes were matched, and notes on the model."""
+    name, trained = str(folder.path), TrainedModel.load(folder.path)
+    ours, theirs = manifest.schema, trained.schema
+    if stated := sorted(options.model_fields_set - {"classes"}):
+        raise UserError(f"{name} is a run, which knows how it is fed. Leave out {some(stated)}.")
+    if (ours.inputs, bool(ours.classes)) != (theirs.inputs, bool(theirs.classes)):
+        raise UserError(f"{name} was trained on other inputs. Give the data settings of its config.yaml.")
+    if options.classes is None:
+        require_target(name, theirs.target, ours.target)
+    split = manifest.frame["split"].iloc[0]
+    require_held_out(name, learned_samples(folder, trained.config, manifest), sample_record(manifest), [split])
+    recoded, text = manifest, "the target is a number"
+    if ours.classes:
+        classes = match_classes(theirs.classes, len(theirs.classes), ours.classes, options.classes)
+        if sorted(classes.used) != list(range(len(ours.classes))) or len(theirs.classes) != len(ours.classes):
+            raise UserError(f"{name} has the classes {some(theirs.classes)}. Each must be one class of the data.")
+        recoded, text = _with_classes(manifest, classes.used), classes.text
+    if trained.needs_groups:
+        recoded = _with_groups(recoded, trained, name)
+    batch, views = trained.evaluate(recoded, open_readers(recoded, trained.side), split, recoded.twins)
+    frame = predictions_frame(recoded, batch, views, trained.rules)
+    if recoded.schema.classes != ours.classes:  # A score is the probability of the data's second class.
+        scores = [column for column in frame if SCORE.fullmatch(column)]
+        frame[scores] = 1 - frame[scores]
+    return frame, text, inherited_notes(folder)
+
+
+def _with_classes(manifest: Manifest, outputs: list[int]) -> Manifest:
+    """The manifest with its classes in the run's order, where `outputs` gives the run's number for each."""
+    if outputs == sorted(outputs):
+        return manifest
+    if manifest.extras:
+        raise UserError("The run and the data order their classes differently. Give --data.positive as the run did.")
+    schema = replace(manifest.schema, classes=[manifest.schema.classes[code] for code in np.argsort(outputs)])
+    frame = manifest.frame.assign(target=np.array(outputs)[manifest.frame["target"]])
+    return replace(manifest, frame=frame, schema=schema)
+
+
+def _with_groups(manifest: Manifest, trained: TrainedModel, name: str) -> Manifest:
+    """The manifest with its groups under the run's numbers, and their own names."""
+    ours, theirs = manifest.schema, trained.schema
+    codes = GroupInput.of(theirs).codes(manifest, name)
+    require_shown_groups(manifest)
+    own = dict(zip(codes.tolist(), ours.group_values, strict=False))
+    schema = replace(ours, group_values=[own.get(code, values) for code, values in enumerate(theirs.group_values)])
+    twins = {role: replace(twins, group=codes[twins.group]) for role, twins in manifest.twins.items()}
+    frame = manifest.frame.assign(group=codes[manifest.frame["group"]])
+    return replace(manifest, frame=frame, schema=schema, twins=twins)

@@ -15,8 +15,7 @@ from cfvision.data.inputs.sources import ImageSource, Photographs, Rows
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
 from cfvision.methods.parts import PROBABILITY
-from cfvision.training.export.formats import open_model, root_cause
-from cfvision.training.export.standalone import Standalone
+from cfvision.training.export.standalone import Standalone, open_model, root_cause
 from cfvision.training.folder import RunFolder
 from cfvision.training.stored_data import reload_data
 from cfvision.training.trained import TrainedModel

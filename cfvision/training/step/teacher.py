@@ -1,22 +1,26 @@
 """The teacher's outputs for a batch."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from cfvision.data.batches.augment import model_inputs
 from cfvision.data.batches.batch import Batch, BatchMaker
 from cfvision.data.inputs.sources import Reader, Rows
+from cfvision.models.backbones import Backbone
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Outputs
 from cfvision.training.evaluation.inference import infer
 from cfvision.training.step.distributed import ALONE, Processes
-from cfvision.training.step.folding import folded
 
 MAX_CACHED_BYTES = 2**31
+TOLERANCE = 1e-4  # Of the largest output.
 
 
 @dataclass
@@ -94,3 +98,31 @@ def _views(maker: BatchMaker) -> list[_Shown]:
             alone = np.delete(rows, at)
     views.append(_Shown(readers.inputs, alone, group[alone], 0, alone))
     return [view for view in views if len(view.owners)]
+
+
+@torch.no_grad()
+def folded(backbone: Backbone, sample: Tensor) -> Backbone:
+    """A faster equal of a backbone in evaluation mode, or else the backbone itself.
+
+    A layer that is declared right after another need not follow it, so the result must agree on the sample inputs.
+    """
+    if not _neighbours(backbone):
+        return backbone
+    copy = deepcopy(backbone)
+    for parent, first, second in _neighbours(copy):
+        setattr(parent, first, fuse_conv_bn_eval(getattr(parent, first), getattr(parent, second)))
+        setattr(parent, second, nn.Identity())
+    outputs = zip(backbone(sample), copy(sample), strict=True)
+    return copy if all((old - new).abs().max() <= TOLERANCE * old.abs().max() for old, new in outputs) else backbone
+
+
+def _neighbours(network: nn.Module) -> list[tuple[nn.Module, str, str]]:
+    """Subclasses are left alone: timm's may standardise their weights, or hold an activation."""
+    return [
+        (parent, first, second)
+        for parent in network.modules()
+        for (first, convolution), (second, norm) in pairwise(parent.named_children())
+        if (type(convolution), type(norm)) == (nn.Conv2d, nn.BatchNorm2d)
+        and norm.track_running_stats
+        and norm.num_features == convolution.out_channels
+    ]

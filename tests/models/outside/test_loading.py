@@ -14,10 +14,10 @@ from torch import nn
 
 from cfvision.errors import UserError
 from cfvision.models.outside.classes import match_classes
+from cfvision.models.outside.exported import load_program
 from cfvision.models.outside.model import CPU, open_model
 from cfvision.models.outside.options import ModelOptions
 from cfvision.models.outside.preprocessing import from_processor, from_torchvision
-from cfvision.models.outside.pt2 import load_program
 
 pytestmark = pytest.mark.slow
 
