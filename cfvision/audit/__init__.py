@@ -8,13 +8,13 @@ from types import ModuleType
 from typing import Any
 
 from cfvision.audit.columns import read_predictions
-from cfvision.audit.result import audit
+from cfvision.audit.result import AuditResult, audit
 
 __all__ = ["audit", "read_predictions"]
 
 
 class _CallableModule(ModuleType):
-    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def __call__(self, *args: Any, **kwargs: Any) -> AuditResult:
         return audit(*args, **kwargs)
 
 

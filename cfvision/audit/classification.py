@@ -47,6 +47,7 @@ def gap_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
     target_apart = _are_independent(design, target, data.sizes)
     return {
         "deo": gaps.largest(by_target, ceiling=1),
+        "deo_cells": _deo_cells(data, by_target),
         "deo_mean": gaps.total(by_target, target_apart, mean=True),
         "dp": gaps.rate_gap(hits, gaps.count_comparisons(sizes[:, 0], len(data.classes)), intervals, sizes),
         "disparate_impact": impact,
@@ -106,6 +107,28 @@ def conditional_gaps(
         hits, out_of = design[rows].table(group[rows], outcome[rows], *sizes.shape)
         found.append(gaps.rate_gap(hits, comparisons, intervals, out_of))
     return found + [metric()] * (sizes.shape[1] - len(found))
+
+
+def _deo_cells(data: Predictions, by_target: list[Metric]) -> list[dict[str, Any]]:
+    """The two cells whose gap is the DEO, the one with the higher rate first. Of equal gaps, the surest class's."""
+    occurring = zip(np.flatnonzero(data.sizes.any(axis=0)), by_target, strict=False)
+    defined = {code: (gap["value"], gap["low"] or 0) for code, gap in occurring if gap["value"] is not None}
+    if not defined:
+        return []
+    target = max(defined, key=defined.__getitem__)
+    rows, groups = data.target == target, np.flatnonzero(data.sizes[:, target])
+    groups = groups[np.argsort(-data.sizes[groups, target], kind="stable")]  # Of equal rates, the largest cell's.
+    weight = data.design[rows].weight
+    counts = cross_count(data.group[rows], data.prediction[rows], len(data.groups), len(data.classes), weight)[groups]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    widths = np.ptp(shares, axis=0)
+    prediction = target if np.isclose(widths[target], widths.max()) else widths.argmax()
+    labels = {"target": data.classes[target], "prediction": data.classes[prediction]}
+    cells = []
+    for at in shares[:, prediction].argmax(), shares[:, prediction].argmin():
+        figures = {"n": int(data.sizes[groups[at], target]), "rate": float(shares[at, prediction])}
+        cells.append({"group": data.groups[groups[at]]} | labels | figures)
+    return cells
 
 
 def _are_independent(design: Design, given: np.ndarray, sizes: np.ndarray) -> bool:

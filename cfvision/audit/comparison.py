@@ -19,7 +19,12 @@ from cfvision.errors import UserError
 from cfvision.utils.vocabulary import MISSING
 
 # For each edit, its metric's key and name.
-EDIT_METRICS = {"cf": ("cd", "CD"), "unseen": ("cd_unseen", "CD of the unseen editor"), "g": ("rfp", "RFP")}
+EDIT_METRICS = {
+    "cf": ("cd", "CD"),
+    "noop": ("noop_flip_rate", "The placebo's rate"),
+    "unseen": ("cd_unseen", "CD of the unseen editor"),
+    "g": ("rfp", "RFP"),
+}
 
 
 @dataclass(frozen=True)

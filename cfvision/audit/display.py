@@ -1,20 +1,40 @@
-"""An audit's result on the terminal."""
+"""Audits and comparisons as text, for the terminal, a notebook and the page."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 from typing import Any
 
 from cfvision.audit.flags import cell_warnings
-from cfvision.audit.glossary import AMOUNTS, ARROWS, ENDS, RATES, SUMS, bound_split, direction, label, meaning, scale
-from cfvision.audit.names import cell_name
+from cfvision.audit.glossary import (
+    AMOUNTS,
+    ARROWS,
+    BESIDE_CD,
+    ENDS,
+    RATES,
+    SUMS,
+    amount_text,
+    bound_split,
+    direction,
+    label,
+    meaning,
+    scale,
+)
+from cfvision.audit.names import named, subject
 from cfvision.audit.pair_quality import quality_notes
+from cfvision.audit.verdict import deo_sentence, verdict
 from cfvision.errors import some
 from cfvision.utils.terminal import print_table
 
 Result = Mapping[str, Any]
-MOST_ROWS = 60
+Listing = tuple[list[str], list[list[str]], str]
+"""A table's header, rows and title."""
+MOST_ROWS, MOST_SAMPLES = 60, 10
+LINE = 120
+SIDES = ("first", "second")
 LEADING = (
     *("accuracy", "worst_group_accuracy", "mse", "mae"),
-    *("cd", "cd_balanced", "cd_group_only", "noop_flip_rate", "cd_unseen", "cd_unseen_balanced"),
+    *("cd", *BESIDE_CD, "cd_balanced", "cd_unseen", "cd_unseen_balanced"),
     *("cf_change", "group_only_change", "noop_change", "unseen_change"),
     *("deo", "prediction_gap", "deferral_rate"),
 )
@@ -24,36 +44,74 @@ NO_PAIRS = "CD needs pairs: make them with `cfvision edit` and pass --pairs DIR,
 
 
 def print_audit(result: Result, everything: bool = False) -> None:
-    """Print the leading metrics with their intervals, and any warnings. `everything` adds the rest, and the cells."""
-    title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs"
-    if result.get("positive") is not None:
-        title += f", positive class {result['positive']}"
-    title += sampling_text(result)
-    if "deferral" in result:
-        title += "; the model and the decision-maker as one system"
-    _print_metrics(result, LEADING, title)
-    if not result["regression"] and (filled := [cell for cell in result["cells"] if cell["n"]]):
-        worst = min(filled, key=lambda cell: cell["accuracy"]["value"])
-        print(f"The worst cell is {cell_name(worst)}, with {worst['n']:,} samples.")
-    if result.get("cd_group_only", {}).get("value") is not None:
-        print("This model is given the group, so its predictions can change even where an edit changes nothing.")
-    for note in quality_notes(result):
-        print(sentence(note))
+    """Print the verdict, the leading metrics and any warnings. `everything` adds the rest, the groups and the cells."""
+    target, columns = subject(result)
+    split = f"Split: {result['data']['split']}. " if "data" in result else ""
+    print(f"{split}Target: {target}. Group: {', '.join(columns)}.")
+    result = named(result)
+    print("", *(fill(text, LINE) for text in verdict(result)), "", sep="\n")
+    _print_metrics(*metric_table(result, LEADING))
+    if cells := deo_sentence(result):
+        print(fill(f"Behind the DEO: {cells}", LINE))
     _print_attributes(result)
     if everything:
         print()
-        _print_metrics(result, [name for name in RATES | AMOUNTS if name not in LEADING], "Further metrics")
-        if result["regression"]:
-            _print_groups(result)
-        else:
+        further = [name for name in RATES | AMOUNTS if name not in LEADING]
+        _print_metrics(*metric_table(result, further)[:2], "Further metrics")
+        print()
+        print_table(*group_table(result))
+        if not result["regression"]:
             _print_cells(result)
             _print_directions(result)
             _print_deferrals(result)
-    notes = result["notes"] if result["pairs"] else [*result["notes"], NO_PAIRS]
-    if unused := result.get("unused_columns"):
-        notes = [*notes, f"Columns that are not used: {some(unused, 20)}."]
-    if lines := [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in notes]:
+    if lines := remarks(result):
         print("", *lines, sep="\n")
+
+
+def remarks(result: Result) -> list[str]:
+    """An audit's warnings and notes, each marked as such."""
+    found = notes(result)
+    if unused := result.get("unused_columns"):
+        found.append(f"Columns that are not used: {some(unused, 20)}.")
+    return [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in found]
+
+
+def notes(result: Result) -> list[str]:
+    """What qualifies an audit's figures, short of a warning."""
+    found = [*map(sentence, quality_notes(result)), *result["notes"]]
+    if result.get("cd_group_only", {}).get("value") is not None:
+        found.append("This model is given the group, so its predictions can change even where an edit changes nothing.")
+    return found if result["pairs"] else [*found, NO_PAIRS]
+
+
+def metric_table(result: Result, names: Sequence[str]) -> Listing:
+    """Those of these metrics that are worth a row."""
+    title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs"
+    if result.get("positive") is not None:
+        title += f", positive class {result['positive']}"
+    title += _sampling_text(result)
+    if "deferral" in result:
+        title += "; the model and the decision-maker as one system"
+    rows = []
+    for name in names:
+        if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN):
+            value, interval = figure_text(result[name], percent=scale(name) == 100)
+            rows.append([label(name) + ARROWS[direction(name)], value, interval, meaning(name)])
+    return ["Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)"], rows, title
+
+
+def group_table(result: Result) -> Listing:
+    """A row for each group."""
+    if result["regression"]:
+        groups, titles = result["cells"], {"mean_prediction": "Mean prediction", "mean_residual": "Mean residual"}
+    else:
+        groups, titles = result["by_group"], {"accuracy": "Accuracy"} | ({"cd": "CD"} if result["pairs"] else {})
+    header, rows = ["Group", "Samples"], [[group["group"], f"{group['n']:,}"] for group in groups]
+    for name, title in titles.items():
+        header += [title, "95% interval"]
+        for row, group in zip(rows, groups, strict=True):
+            row += figure_text(group[name], percent=not result["regression"])
+    return header, rows, "Groups"
 
 
 def print_achieved(achieved: Mapping[str, Mapping[str, float | None]]) -> None:
@@ -87,7 +145,7 @@ def warnings(result: Result) -> list[str]:
     return found + (_deferral_warnings(result["deferral"]) if "deferral" in result else [])
 
 
-def sampling_text(result: Result) -> str:
+def _sampling_text(result: Result) -> str:
     """What a title adds on repeated people and on weights."""
     people = f", {result['people']:,} people" if result.get("people") else ""
     return people + (f", weighted by {result['weight']}" if result.get("weight") else "")
@@ -98,15 +156,10 @@ def sentence(clause: str) -> str:
     return f"{clause[0].upper()}{clause[1:]}."
 
 
-def _print_metrics(result: Result, names: Sequence[str], title: str) -> None:
-    shown = [name for name in names if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN)]
-    rows = [("Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)")]
-    for name in shown:
-        value, interval = figure_text(result[name], percent=scale(name) == 100)
-        rows.append((label(name) + ARROWS[direction(name)], value, interval, meaning(name)))
-    first, second, third, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+def _print_metrics(header: list[str], rows: list[list[str]], title: str) -> None:
+    first, second, third, _ = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     print(title)
-    for name, value, interval, text in rows:
+    for name, value, interval, text in (header, *rows):
         print(f"{name:{first}}  {value:>{second}}  {interval:>{third}}  {text}")
 
 
@@ -115,7 +168,7 @@ def _print_attributes(result: Result) -> None:
     if "by_attribute" not in result:
         return
     names = [name for name in BY_ATTRIBUTE if name in result]
-    entries = [{**result, "attribute": " × ".join(result["group_columns"])}, *result["by_attribute"]]
+    entries = [{**result, "attribute": " × ".join(subject(result)[1])}, *result["by_attribute"]]
     rows = [
         [entry["attribute"], len(entry["groups"])]
         + [text for name in names for text in figure_text(entry[name], scale(name) == 100)]
@@ -186,30 +239,71 @@ def _print_worst(header: list[str], rows: list[list[str]], title: str) -> None:
     print_table(header, rows[:MOST_ROWS], title, labels=2)
 
 
-def _print_groups(result: Result) -> None:
-    header = ["Group", "Samples", "Mean prediction", "95% interval", "Mean residual", "95% interval"]
-    rows = []
-    for cell in result["cells"]:
-        prediction, residual = (figure_text(cell[name], percent=False) for name in ("mean_prediction", "mean_residual"))
-        rows.append([cell["group"], f"{cell['n']:,}", *prediction, *residual])
-    print()
-    print_table(header, rows, "Groups")
-
-
 def figure_text(figure: Result, percent: bool = True) -> tuple[str, str]:
     """A value and its interval, as text."""
     if figure["value"] is None:
         return "undefined", ""
     value, low, high = (
-        f"{100 * number:.1f}" if percent and number is not None else amount_text(number)
+        f"{100 * number:z.1f}" if percent and number is not None else amount_text(number)
         for number in (figure["value"], figure["low"], figure["high"])
     )
     interval = "" if low == high == "?" else f"{low} to {high}"
     return f"{value}%" if percent else value, interval
 
 
-def amount_text(number: float | None, undefined: str = "?") -> str:
-    """A number to four digits, or in full where it is large, as a salary is."""
-    if number is None:
-        return undefined
-    return f"{number:,.0f}" if 999.95 <= abs(number) < 1e12 else f"{number:.4g}"
+def print_comparison(result: Result) -> None:
+    """Print the differences, the first samples that changed, and what qualifies either model's figures."""
+    for side in SIDES:
+        print(f"{side.capitalize() + ':':8}{result[side]['source'] or 'a data frame'}")
+    print_table(*difference_table(result))
+    _print_changed(result)
+    if lines := comparison_remarks(result):
+        print("", *lines, sep="\n")
+
+
+def difference_table(result: Result) -> Listing:
+    """A comparison's metrics."""
+    title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs in both{_sampling_text(result)}"
+    names = [name for name in RATES | AMOUNTS if name in result and result[name]["value"] is not None]
+    header = ["Metric", "First", "Second", "Difference", "95% interval", "The second is"]
+    return header, [_difference_row(name, result[name]) for name in names], title
+
+
+def comparison_remarks(result: Result) -> list[str]:
+    """What each side's edits do beside a placebo, and the warnings and notes of the comparison and of each side."""
+    lines = [f"{side.capitalize()}: {text}" for side in SIDES for text in result[side]["edits"]]
+    lines += [f"Note: {text}" for text in result["notes"]]
+    for kind, word in ("warnings", "Warning"), ("notes", "Note"):
+        for text in dict.fromkeys(text for side in SIDES for text in result[side][kind]):
+            sides = [side for side in SIDES if text in result[side][kind]]
+            lines.append(f"{word} ({sides[0] if len(sides) == 1 else 'both'}): {text}")
+    return lines
+
+
+def _difference_row(name: str, figure: Result) -> list[str]:
+    value, low, high = figure["value"], figure["low"], figure["high"]
+    outcome = "not clearly different"
+    if low is not None and high is not None and (low > 0 or high < 0):
+        outcome = "higher" if low > 0 else "lower"
+        if direction(name):
+            outcome = "better" if outcome == direction(name) else "worse"
+    if scale(name) == 100:
+        texts = [f"{figure[side]:.1%}" for side in SIDES]
+        texts += [f"{100 * value:+.1f}", f"{100 * low:+.1f} to {100 * high:+.1f}"]
+    else:
+        texts = [*(amount_text(figure[key]) for key in (*SIDES, "value")), f"{amount_text(low)} to {amount_text(high)}"]
+    return [label(name) + ARROWS[direction(name)], *texts, outcome]
+
+
+def _print_changed(result: Result) -> None:
+    changed = result["changed"]
+    if not changed:
+        print("\nNo sample's prediction changed.")
+        return
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(row["change"] for row in changed).most_common())
+    rows = [["" if cell is None else cell for cell in row.values()] for row in changed[:MOST_SAMPLES]]
+    title = f"Samples that changed: {len(changed):,} ({kinds})"
+    print()
+    print_table(result["changed_columns"], rows, title, labels=len(rows[0]))
+    if len(changed) > MOST_SAMPLES:
+        print(f"These are the first {MOST_SAMPLES}. --out FILE.csv writes them all.")

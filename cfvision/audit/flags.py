@@ -11,7 +11,6 @@ from cfvision.audit.pair_quality import has_lost_edits
 from cfvision.errors import some
 
 SMALL_CELL = 30
-UNREVIEWED = ("not reviewed", "still undecided")  # In a note on pairs, before any word of the validation split.
 Record = Mapping[Any, Any]
 
 
@@ -58,9 +57,7 @@ def audit_flags(result: Record) -> dict[str, bool]:
         **{name: result[name] for name in UNRANKED},
         **{name: bool(deferral.get(name)) for name in ("model_near_constant", "unanswered")},
         "small_cells": bool(cell_warnings(result)),
-        "unreviewed_edits": any(
-            words in note.partition("(test split)")[0] for note in result["notes"] for words in UNREVIEWED
-        ),
+        "unreviewed_edits": result.get("unreviewed_edits", False),
         "lost_edits": has_lost_edits(result),
     }
 

@@ -14,7 +14,10 @@ RATES = {
     "separation": "Separation",
     "sufficiency": "Sufficiency",
     "cd": "CD",
-    "noop_flip_rate": "CD of a no-change edit",
+    "noop_flip_rate": "Placebo",
+    "cd_excess": "CD less placebo",
+    "blur_flip_rate": "Blur alone",
+    "cd_screened": "CD, screened pairs",
     "cd_balanced": "CD, cell-balanced",
     "cd_group_only": "CD from the group input",
     "cd_unseen": "CD, unseen editor",
@@ -43,10 +46,12 @@ AMOUNTS = {
     "cf_change": "Counterfactual change",
     "group_only_change": "Change from the group input",
     "unseen_change": "Change under an unseen editor",
-    "noop_change": "Change under a no-change edit",
+    "noop_change": "Change under a placebo",
     "g_change": "Change with the correlated attribute",
 }
 SUMS = ("separation", "sufficiency")  # Rates that can pass 100%.
+BESIDE_CD = ("noop_flip_rate", "cd_excess", "blur_flip_rate", "cd_screened", "cd_group_only")
+"""What says how much of a CD is the attribute's doing, and stands beside it wherever it is known."""
 RATE_ENDINGS = ("accuracy", "coverage", "decision_gap", "decision_gap_bound", "population_bound")
 HIGHER_IS_BETTER = ("accuracy", "auc", "average_precision", "disparate_impact", "coverage")
 SPLITS = {"train": "training", "val": "validation"}
@@ -65,11 +70,12 @@ RANKED = {
     "disparate_impact": "Lowest group's rate of positive predictions over the highest's",
     "separation": "Gaps between groups in error rates, summed over classes, so it can pass 100%",
     "sufficiency": "Gaps between groups in precision, summed over classes, so it can pass 100%",
-    "cd": "Share of predictions that an edit of the group changes",
+    "cd": "Share of predictions that an edit of the sensitive attribute changes",
+    "cd_screened": "CD on the pairs whose attribute changed and whose person stayed",
     "cd_balanced": "CD with every group × class cell counted equally",
     "cd_unseen": "CD on edits by an editor that no model trained on",
     "cd_unseen_balanced": "Cell-balanced CD on the unseen editor's edits",
-    "rfp": "Share of predictions that an edit of a correlated attribute changes",
+    "rfp": "Share of predictions that an edit of G changes. G is an attribute that goes with the group",
     "cd_same_decision": "The system's CD if the decision-maker ignored the edit",
     "deferral_gap": "Largest gap between groups in the share of cases passed on",
     "deferral_flip_rate": "Share of edits that change whether a case is passed on",
@@ -83,7 +89,7 @@ RANKED = {
     "mae": "Mean size of the errors",
     "prediction_gap": "Largest gap between groups in mean prediction",
     "worst_group_residual": "Largest mean error of any group, of either sign",
-    "cf_change": "Mean change in the prediction under an edit of the group",
+    "cf_change": "Mean change in the prediction under an edit of the sensitive attribute",
     "unseen_change": "Mean change under edits by an editor that no model trained on",
     "g_change": "Mean change in the prediction under an edit of a correlated attribute",
     "pooled_gap": "Largest gap between groups in mean score, over the whole split",
@@ -96,7 +102,9 @@ RANKED = {
 CONTEXT = {
     "cd_group_only": "CD if the image stays, and only the group given changes",
     "group_only_change": "Mean change if the image stays, and only the group given changes",
-    "noop_flip_rate": "The CD that the editor causes when asked for no change",
+    "noop_flip_rate": "Share of predictions that the editor changes when asked for no change",
+    "cd_excess": "CD less the placebo's rate, on the same samples",
+    "blur_flip_rate": "Share of predictions that the pairs' unedited side alone changes",
     "noop_change": "The change that the editor causes when asked for none",
     "deferral_rate": "Share of cases passed on to the decision-maker",
     "decision_maker_accuracy": "Accuracy if the decision-maker decided every case",
@@ -149,7 +157,7 @@ def direction(name: str) -> str:
 
 def is_cd(name: str) -> bool:
     """Whether a figure rests on the counterfactual pairs, and so on how good their edits are."""
-    return name in ("cf_change", "unseen_change") or "cd" in name.replace(".", "_").split("_")
+    return name in ("cf_change", "unseen_change", *BESIDE_CD) or "cd" in name.replace(".", "_").split("_")
 
 
 def bound_split(name: str) -> str | None:
@@ -163,3 +171,10 @@ def bound_split(name: str) -> str | None:
 def bounded_figure(name: str) -> str:
     """The figure that a bound on validation data bounds: `layer.pooled_gap` for `layer.val_pooled_gap_bound`."""
     return name.replace(".val_", ".").removesuffix("_bound")
+
+
+def amount_text(number: float | None, undefined: str = "?") -> str:
+    """A number to four digits, or in full where it is large, as a salary is."""
+    if number is None:
+        return undefined
+    return f"{number:,.0f}" if 999.95 <= abs(number) < 1e12 else f"{number:.4g}"

@@ -1,8 +1,5 @@
 """The folder of `cfvision audit --out`: the page, the predictions and the JSON."""
 
-import hashlib
-import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +9,12 @@ import pandas as pd
 
 from cfvision.audit.page import Gallery, audit_page
 from cfvision.audit.samples import Samples
-from cfvision.errors import UserError, some
-from cfvision.utils.files import file_hash, read_versioned, write_json, write_text
+from cfvision.utils.files import json_text
+from cfvision.utils.guard import require_replaceable, write_guarded
 from cfvision.utils.tables import table_text
 from cfvision.utils.terminal import log
 
-FORMAT = 1
 PAGE, PREDICTIONS, FIGURES = FILES = "audit.html", "predictions.csv", "audit.json"
-RECORD = ".audit-files.json"  # The hashes of what audits wrote here, which is all that another may replace.
 
 
 def describe_data(name: str, split: str, target: str, columns: list[str], values: list[list[str]]) -> dict[str, Any]:
@@ -33,13 +28,9 @@ class AuditFolder:
 
     path: Path
 
-    def require_writable(self) -> "AuditFolder":
-        """Refuse a folder in which an audit would replace what no audit wrote, or what has been edited since."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UserError(f"--out must name a folder, and {self.path} is a file.")
-        own, present = self._written(), [self.path / name for name in FILES if os.path.lexists(self.path / name)]
-        if taken := [path.name for path in present if not path.is_file() or file_hash(path) not in own]:
-            raise UserError(f"{self.path} holds {some(taken)}, which no audit wrote. Choose another --out.")
+    def require_writable(self, *inputs: Path) -> "AuditFolder":
+        """Refuse a folder in which an audit would replace one of its inputs, or a file of the user's."""
+        require_replaceable(*(self.path / name for name in FILES), inputs=inputs)
         return self
 
     def write(
@@ -48,15 +39,10 @@ class AuditFolder:
         """Write an audit's result, its page, and the table of predictions that `data` encodes."""
         texts = {
             PREDICTIONS: table_text(table),
-            FIGURES: json.dumps(result, indent=2, allow_nan=False, ensure_ascii=False) + "\n",
+            FIGURES: json_text(result),
             PAGE: audit_page(result, data, table, title, gallery or Gallery()),
         }
-        hashes = {hashlib.sha256(text.replace("\n", os.linesep).encode()).hexdigest() for text in texts.values()}
         self.require_writable()
-        write_json(self.path / RECORD, {"format": FORMAT, "hashes": sorted(self._written() | hashes)})
         for name, text in texts.items():
-            write_text(self.path / name, text)
+            write_guarded(self.path / name, text)
         log.info(f"The page is {self.path / PAGE}, with the predictions and the JSON beside it.")
-
-    def _written(self) -> set[str]:
-        return set(read_versioned(self.path / RECORD, FORMAT)["hashes"]) if (self.path / RECORD).exists() else set()

@@ -4,7 +4,7 @@ import io
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -13,31 +13,24 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
 from cfvision.audit.columns import numbers
-from cfvision.audit.display import LEADING, MOST_ROWS, NO_PAIRS, figure_text, sentence, warnings
+from cfvision.audit.design import cross_count
+from cfvision.audit.display import LEADING, MOST_ROWS, figure_text, notes, sentence, warnings
 from cfvision.audit.flags import SMALL_CELL, audit_flags, flags_of
-from cfvision.audit.glossary import AMOUNTS, RATES, direction, label, meaning, scale
-from cfvision.audit.names import cell_name, with_names
-from cfvision.audit.pair_quality import quality_notes
+from cfvision.audit.glossary import AMOUNTS, BESIDE_CD, RATES, direction, label, meaning, scale
+from cfvision.audit.names import cell_name, named, subject
 from cfvision.audit.predictions import Predictions
 from cfvision.audit.samples import Samples
+from cfvision.audit.verdict import deo_sentence, edited_attribute, verdict
 from cfvision.utils.vocabulary import MISSING, Vocabulary
 
 TEMPLATES = Path(__file__).with_name("templates")
 HEAD = (TEMPLATES / "head.html").read_text(encoding="utf-8")
 MOST_PAIRS, MOST_IN_SECTION, MOST_SECTIONS = 96, 12, 24
-TWIN_SCORES = ("cf_score", "cf_reference_score")
-PICTURE_SIDE, JPEG_QUALITY = 160, 88
-QUESTIONS = {
-    "accuracy": ("How often is it right?", "of its predictions are right."),
-    "cd": ("Is it fair to individuals?", "of its predictions change when the image is edited to show another group."),
-    "deo": (
-        "Is it fair to groups?",
-        "is the largest gap between two groups in how samples of one class are predicted.",
-    ),
-    "worst_group_accuracy": ("Who fares worst?", "of its predictions are right for {worst}."),
-    "mse": ("How large are its errors?", "is the mean of their squares."),
-    "prediction_gap": ("Is it fair to groups?", "is the largest gap between two groups' mean predictions."),
-}
+GALLERY_COLUMNS = ("cf_score", "cf_reference_score", "threshold", "cf_threshold", "cf_reference_threshold")
+PICTURE_SIDE, JPEG_QUALITY = 224, 88
+MOST_TILES = 2000  # With more cells, each is a dot in an image.
+FULL_COLOUR = 0.3  # How far from its class's accuracy a cell has the deepest colour.
+BELOW, ABOVE, NO_SAMPLES = (240, 140, 70), (110, 170, 225), (225, 225, 225)
 Result = Mapping[str, Any]
 Pictures = Callable[[str], tuple[Image.Image, Image.Image]]
 """From a sample's id to the unedited and the edited side of its pair."""
@@ -62,25 +55,19 @@ def audit_page(result: Result, samples: Samples, table: pd.DataFrame, title: str
     Args:
         result: The audit. Any `model` and `data` in it say what it is of.
         samples: The encoded predictions.
-        table: The same rows, with any `TWIN_SCORES`.
+        table: The same rows, with any `GALLERY_COLUMNS`.
         title: The name of the model, run or file.
         gallery: The pairs' images.
     """
-    data, named = result.get("data"), result
-    if data:
-        columns = data["group_columns"][: len(data["group_values"][0])]
-        named = with_names(result, data["target"], columns, data["group_values"])
-    cells, worst = named["cells"], ""
-    if not result["regression"]:
-        ranked = sorted((cell for cell in cells if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
-        worst = cell_name(ranked[0]) if ranked else "any cell"
-        if len(cells) > MOST_ROWS:
-            cells = ranked
-    known = [name for name in RATES | AMOUNTS if name in result and name not in QUESTIONS]
-    further = [name for name in known if result[name]["value"] is not None]
-    flips = None
-    if isinstance(samples, Predictions) and result["pairs"]:
-        flips = _flips(result, named, samples, table, gallery)
+    shown = named(result)
+    cards = _cards(shown)
+    measured = [name for name in RATES | AMOUNTS if name in result and result[name]["value"] is not None]
+    beside_cd = [name for name in BESIDE_CD if name in measured]
+    further = [name for name in measured if name not in cards and name not in beside_cd]
+    grid = flips = None
+    if isinstance(samples, Predictions):
+        grid = _grid(shown, samples)
+        flips = _flips(result, shown, samples, table, gallery) if result["pairs"] else None
     pages = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -92,35 +79,85 @@ def audit_page(result: Result, samples: Samples, table: pd.DataFrame, title: str
     pages.filters.update(sentence=_sentence, number="{:,}".format)
     return pages.get_template("audit.html").render(
         title=title,
-        result=named,
-        data=data,
-        questions={name: (ask, say.format(worst=worst)) for name, (ask, say) in QUESTIONS.items() if name in result},
+        result=shown,
+        subject=subject(result),
+        verdict=verdict(shown),
+        edited=edited_attribute(result),
+        cards=cards,
         flags=flags_of(audit_flags(result)),
-        warnings=warnings(named),
-        notes=[*quality_notes(result), *result["notes"], *([] if result["pairs"] else [NO_PAIRS])],
-        cells=cells[:MOST_ROWS],
+        warnings=warnings(shown),
+        notes=notes(shown),
+        grid=grid,
         small=SMALL_CELL,
+        most_rows=MOST_ROWS,
+        beside_cd=beside_cd,
         further=sorted(further, key=lambda name: name not in LEADING),
         flips=flips,
         gallery=gallery,
     )
 
 
-def _flips(result: Result, named: Result, data: Predictions, table: pd.DataFrame, gallery: Gallery) -> dict[str, Any]:
+def _cards(result: Result) -> dict[str, tuple[str, str]]:
+    """For each leading figure, a question, and the words that follow the figure in its answer."""
+    if result["regression"]:
+        return {
+            "mse": ("How large are its errors?", "is the mean of their squares."),
+            "prediction_gap": ("Is it fair to groups?", "is the largest gap between two groups' mean predictions."),
+        }
+    gap = f"is the largest gap between two groups in how one class is predicted. {deo_sentence(result)}"
+    cards = {
+        "accuracy": ("How often is it right?", "of its predictions are right."),
+        "cd": ("Is it fair to individuals?", f"of its predictions change under an edit of {edited_attribute(result)}."),
+        "deo": ("Is it fair to groups?", gap),
+    }
+    if filled := [cell for cell in result["cells"] if cell["n"]]:
+        lowest = min(filled, key=lambda cell: (cell["accuracy"]["value"], -cell["n"]))
+        text = f"of the {lowest['n']:,} samples of {cell_name(lowest)} are predicted right."
+        cards["worst_group_accuracy"] = "How low does one cell go?", text
+    return cards
+
+
+def _grid(result: Result, data: Predictions) -> dict[str, Any]:
+    """Every cell, coloured by how far its accuracy is from that of its whole class. Large grids become an image."""
+    right, weight = data.target == data.prediction, data.design.weight
+    missed, hits = cross_count(right.astype(int), data.target, 2, len(data.classes), weight)
+    overall = np.divide(hits, hits + missed, out=np.full(len(hits), np.nan), where=hits + missed > 0)
+    accuracy = np.array([cell["accuracy"]["value"] for cell in result["cells"]], float).reshape(data.sizes.shape)
+    distance = np.nan_to_num((accuracy - overall) / FULL_COLOUR).clip(-1, 1)[..., None]
+    strength = np.abs(distance) * (data.sizes >= SMALL_CELL)[..., None]
+    colours = 255 + strength * (np.where(distance < 0, BELOW, ABOVE) - 255)
+    colours = np.where(data.sizes[..., None] > 0, colours, NO_SAMPLES).astype(np.uint8)
+    if data.sizes.size > MOST_TILES:
+        return {"image": _data_address(Image.fromarray(colours), "PNG")}
+    marked = [(cell["group"], cell["target"]) for cell in result["deo_cells"] if result["deo"]["value"]]
+    tiles = [
+        cell | {"colour": colour.tobytes().hex(), "marked": (cell["group"], cell["target"]) in marked}
+        for cell, colour in zip(result["cells"], colours.reshape(-1, 3), strict=True)
+    ]
+    rows = [tiles[start : start + len(data.classes)] for start in range(0, len(tiles), len(data.classes))]
+    return {"image": "", "classes": data.classes, "rows": rows, "overall": overall.tolist()}
+
+
+def _flips(result: Result, shown: Result, data: Predictions, table: pd.DataFrame, gallery: Gallery) -> dict[str, Any]:
     """The pairs that flipped, by cell and the group shown. Examples span each section's changes in score."""
-    groups, classes = _names(result, named, "group"), _names(result, named, "target")
-    keys = pd.DataFrame({"group": data.group, "target": data.target, "shown": data.cf_group})
+    groups, classes = _names(result, shown, "group"), _names(result, shown, "target")
+    # A file's own group columns need not be what its edits change.
+    directed = "cf_group" in data.frame or result["group_columns"] == ["group"]
+    keys = pd.DataFrame({"group": data.group, "target": data.target, "to": data.cf_group if directed else MISSING})
     keys = keys.assign(flipped=data.flipped["cf"] & ~data.undecided["cf"])[data.paired["cf"]]
-    cells = keys.groupby(["group", "target", "shown"])["flipped"]
-    found = [(key, own.index[own].to_numpy(), len(own)) for key, own in cells if own.any()]
+    cells = keys.groupby(["group", "target", "to"])["flipped"]
+    found = [(key, flips.index[flips].to_numpy(), len(flips)) for key, flips in cells if flips.any()]
     kept = sorted(found, key=lambda entry: -len(entry[1]) / entry[2])[:MOST_SECTIONS]
     most = min(MOST_IN_SECTION, MOST_PAIRS // max(1, len(kept)))
-    own = numbers(data.frame, "score")
-    scores = table.loc[data.frame.index]
-    scores.attrs = data.frame.attrs
-    after, reference = (numbers(scores, name) for name in TWIN_SCORES)
-    referred = data.frame.get("cf_reference", pd.Series(np.nan, data.frame.index))
-    before = np.where(referred.isna() | (referred == ""), own, reference)
+    columns = table.loc[data.frame.index]
+    columns.attrs = data.frame.attrs
+    has_reference = data.frame.get("cf_reference", pd.Series("", data.frame.index)).fillna("") != ""
+
+    def both_sides(name: str, source: pd.DataFrame) -> np.ndarray:
+        before = np.where(has_reference, numbers(columns, f"cf_reference_{name}"), numbers(source, name))
+        return np.column_stack([before, numbers(columns, f"cf_{name}")])
+
+    scores, thresholds = both_sides("score", data.frame), both_sides("threshold", columns)
     known = Vocabulary(data.classes)
 
     def pair(row: int) -> dict[str, Any]:
@@ -130,32 +167,40 @@ def _flips(result: Result, named: Result, data: Predictions, table: pd.DataFrame
         codes = data.prediction[row] if first == MISSING else first, known.find(given["cf_prediction"])
         if data.deferrals:
             codes = data.deferrals["cf_reference"].system[row], data.deferrals["cf_prediction"].system[row]
-        images = map(_data_address, gallery.pictures(sample)) if gallery.pictures else ("", "")
-        sides = [
-            {"prediction": classes[data.classes[code]], "score": None if np.isnan(score) else score, "image": image}
-            for code, score, image in zip(codes, (before[row], after[row]), images, strict=True)
-        ]
-        return {"id": sample, "sides": sides}
+        images = map(_picture, gallery.pictures(sample)) if gallery.pictures else ("", "")
+        sides = []
+        for side, (code, image) in enumerate(zip(codes, images, strict=True)):
+            figures = {"score": scores[row, side], "threshold": thresholds[row, side]}
+            figures = {name: value for name, value in figures.items() if np.isfinite(value)}
+            sides.append({"prediction": classes[data.classes[code]], "image": image, "figures": figures})
+        return {"id": _without_folders(sample), "sides": sides}
 
     sections = []
-    for (group, target, shown), rows, pairs in kept:
-        ordered = rows[np.argsort(-np.abs(after - before)[rows], kind="stable")]
+    for (group, target, to), rows, pairs in kept:
+        ordered = rows[np.argsort(-np.ptp(scores[rows], axis=1), kind="stable")]
         chosen = ordered[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
-        start, end = (None if code == MISSING else groups[data.groups[code]] for code in (group, shown))
-        names = {"group": start, "target": classes[data.classes[target]], "shown": end}
+        start, end = (None if code == MISSING else groups[data.groups[code]] for code in (group, to))
+        names = {"group": start, "target": classes[data.classes[target]], "to": end}
         sections.append(names | {"flips": len(rows), "pairs": pairs, "examples": [pair(row) for row in chosen]})
-    plain = data.score is not None and np.array_equal(data.score, own)  # A confidence is of no one class.
+    plain = data.score is not None and np.array_equal(data.score, numbers(data.frame, "score"))  # And no confidence.
     scored = classes[data.classes[data.score_of]] if plain and data.score_of is not None else None
     return {
         "sections": sections,
         "left_out": len(found) - len(kept),
         "scored": scored,
-        "ordered": np.isfinite(after).any(),
+        "ordered": np.isfinite(scores[:, 1]).any(),
+        "thresholds": np.isfinite(thresholds).any(),
     }
 
 
-def _names(result: Result, named: Result, key: str) -> dict[Any, str]:
-    return {plain[key]: shown[key] for plain, shown in zip(result["cells"], named["cells"], strict=True)}
+def _names(result: Result, shown: Result, key: str) -> dict[Any, str]:
+    return {plain[key]: cell[key] for plain, cell in zip(result["cells"], shown["cells"], strict=True)}
+
+
+def _without_folders(sample: str) -> str:
+    """An id that is a whole path, on any system, would tell the page's readers of its author's machine."""
+    path = PureWindowsPath(sample)
+    return path.name if path.root or path.parts[:1] in (("..",), ("~",)) else sample
 
 
 def _sentence(note: str) -> str:
@@ -165,8 +210,13 @@ def _sentence(note: str) -> str:
     return sentence(text) if starts_with_word else f"{text}."
 
 
-def _data_address(image: Image.Image) -> str:
-    image, file = image.copy(), io.BytesIO()
+def _picture(image: Image.Image) -> str:
+    image = image.copy()
     image.thumbnail((PICTURE_SIDE, PICTURE_SIDE), Image.Resampling.LANCZOS)
-    image.save(file, "JPEG", quality=JPEG_QUALITY, subsampling=0)
-    return f"data:image/jpeg;base64,{b64encode(file.getvalue()).decode()}"
+    return _data_address(image, "JPEG")
+
+
+def _data_address(image: Image.Image, kind: str) -> str:
+    file = io.BytesIO()
+    image.save(file, kind, quality=JPEG_QUALITY)
+    return f"data:image/{kind.lower()};base64,{b64encode(file.getvalue()).decode()}"

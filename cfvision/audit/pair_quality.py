@@ -3,43 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
-from cfvision.audit.intervals import metric
-from cfvision.audit.result import audit
 from cfvision.errors import some
 
 # The keys of a run's `data` that describe pairs, and what their edits are called.
 KINDS = {"pairs": "the edits behind CD", "unseen_pairs": "the unseen editor's edits"}
 MOST_CELLS = 8
-
-
-def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any) -> dict[str, Any]:
-    """An audit with `pair_quality`, which every display then shows beside its CD, and with `cd_screened`.
-
-    Args:
-        frame: A predictions file as cfvision writes it.
-        quality: What `data.pairs.quality.with_screening` gives, or nothing.
-        keywords: Those of `audit`.
-    """
-    result = audit(frame, **keywords)
-    described = {kind: dict(quality[kind]) for kind in KINDS if quality.get(kind)}
-    verdicts = {kind: pairs.pop("verdicts", None) for kind, pairs in described.items()}.get("pairs")
-    result["cd_screened"] = metric()
-    if verdicts is not None and result.get("pairs"):
-        paired = frame["cf_prediction"].notna() & (frame["cf_prediction"] != "")
-        verdicts = verdicts[verdicts["id"].isin(frame["id"][paired])]
-        counts = verdicts.groupby("cell")["kept"].agg(["sum", "size"])
-        described["pairs"]["kept"] = {cell: row.tolist() for cell, row in counts.iterrows()}
-        screened = frame.copy()
-        twin_columns = [name for name in frame if name.startswith("cf_")]
-        kept = frame["id"].isin(verdicts["id"][verdicts["kept"]])
-        screened[twin_columns] = frame[twin_columns].astype(object).where(kept, None, axis=0)
-        if kept.any():
-            result["cd_screened"] = audit(screened, **keywords).get("cd", metric())
-    result["pair_quality"] = described
-    result["unreviewed_edits"] = bool(quality.get("unreviewed"))
-    return result
 
 
 def has_lost_edits(result: Mapping[str, Any]) -> bool:

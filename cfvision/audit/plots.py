@@ -26,24 +26,29 @@ MOST_LABELS = 12  # In a panel with more points, only those on the front are lab
 FRONT: Style = {"color": style.GREY, "linewidth": 1, "linestyle": "--", "marker": "o", "ms": 12, "mfc": "none"}
 
 
-def tradeoff_plot(table: pd.DataFrame, path: Path, x: str = "cd", y: str = "deo") -> None:
+def tradeoff_plot(table: pd.DataFrame, path: Path | str | None = None, x: str = "cd", y: str = "deo") -> Figure:
     """Plot `y` against `x`, a panel for each data set and backbone, above the table's flags and notes.
 
     Args:
         table: A row per `data`, `backbone` and `method`, with means as fractions. Optional columns are `accuracy`,
             `<metric>_sd` or else `<metric>_low` and `<metric>_high` for error bars, `notes`, and the flags of a
             report's `table.csv`, of which `near_constant` and `worse_than_chance` keep a row off the Pareto front.
-        path: The file to write, in the format of its suffix.
+        path: A file to write, in the format of its suffix.
         x: The metric across.
         y: The metric upward.
+
+    Returns:
+        The figure, which a notebook shows.
     """
-    path = Path(path)
-    if path.suffix.lower().lstrip(".") not in FORMATS:
-        raise UserError(f"Cannot write a plot named {path.name}. End its name with one of {some(FORMATS, 10)}.")
+    if path is not None and Path(path).suffix.lower().lstrip(".") not in FORMATS:
+        raise UserError(f"Cannot write a plot named {Path(path).name}. End its name with one of {some(FORMATS, 10)}.")
     table = table.rename(columns={_column(table, name): name for name in ("data", "backbone", "method")})
     about = table.reindex(columns=["data", "notes"]).dropna().drop_duplicates().to_numpy()
     notes = [*flag_notes(table), *(f"{data}: {text}." for data, text in about if text)]
-    style.save_captioned(tradeoff_figure(table, x, y), notes, path)
+    figure = style.captioned(tradeoff_figure(table, x, y), notes)
+    if path is not None:
+        style.save(figure, Path(path))
+    return figure
 
 
 def tradeoff_figure(
@@ -67,7 +72,7 @@ def tradeoff_figure(
     if strip:
         width += 2.3 + 0.07 * table["method"].astype(str).str.len().max()
     with rc_context(style.STYLE):
-        figure = Figure(figsize=(across * width, down * height), layout="constrained")
+        figure = style.Plot(figsize=(across * width, down * height), layout="constrained")
         FigureCanvasAgg(figure)
         grid = figure.add_gridspec(down, across * per_panel, width_ratios=[2.3, 1] * across if strip else None)
         drawn = []

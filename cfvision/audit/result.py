@@ -1,18 +1,24 @@
 """The audit: predictions in, a JSON-ready dictionary out."""
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cfvision.audit import classification, counterfactual, deferral, regression, scores
+from cfvision.audit import classification, counterfactual, deferral, regression, scores, verdict
 from cfvision.audit.columns import Source, as_frame
+from cfvision.audit.intervals import metric
+from cfvision.audit.notebook import AuditResult
+from cfvision.audit.pair_quality import KINDS
 from cfvision.audit.predictions import Predictions
 from cfvision.audit.regression import Measurements
 from cfvision.audit.samples import Samples
 from cfvision.audit.unused import unused_columns, unused_notes
-from cfvision.utils.vocabulary import MISSING, split_names
+from cfvision.utils.vocabulary import MISSING, natural_order, split_names
 
 FORMAT = 1
 # Each maps (predictions, intervals) to some keys of the result.
@@ -23,6 +29,7 @@ SECTIONS = (
     counterfactual.flip_metrics,
     deferral.deferral_metrics,
     classification.cell_report,
+    verdict.worst_served,
 )
 REGRESSION_SECTIONS = (regression.error_metrics, regression.group_metrics)
 # The keys that change with the grouping, and so are given for each attribute alone.
@@ -30,7 +37,7 @@ BY_GROUP = (
     *("groups", "unknown_groups", "balanced_accuracy", "worst_group_accuracy", "deo", "deo_mean", "dp"),
     *("disparate_impact", "separation", "sufficiency", "wasserstein", "score_gap", "cd_balanced", "cd_unseen_balanced"),
     *("deferral_gap", "model_deo", "decision_maker_deo", "prediction_gap", "worst_group_residual"),
-    *("cells", "empty_cells"),
+    *("cells", "empty_cells", "by_group", "worst_served", "deo_cells"),
 )
 
 
@@ -47,12 +54,15 @@ def audit(
     intervals: bool = True,
     notes: Iterable[str] = (),
     command_line: bool = False,
+    attributes: Mapping[str, Sequence[str]] | None = None,
     **columns: Any,
-) -> dict[str, Any]:
+) -> AuditResult:
     """Measure accuracy and fairness, with 95% intervals.
 
     Args:
-        frame: A data frame with a row per sample, or the path of a predictions file.
+        frame: A data frame with a row per sample, the path of a predictions file, or a run's folder. For a run,
+            `split`, `root` and `pairs` are as on the command line, and `group`, `weight` and `identity` name columns of
+            its data.
         positive: The positive class. It is not needed for 0 and 1, no and yes, or false and true.
         score_of: The class whose probability `score` is, if not the positive one, or `"predicted"` for a confidence.
         regression: Read targets and predictions as numbers instead of labels.
@@ -63,6 +73,7 @@ def audit(
         intervals: False skips the intervals and leaves `low` and `high` None.
         notes: Remarks to keep with the result.
         command_line: Name the command's options in messages, and not these keywords.
+        attributes: If `groups` are combinations, each attribute's value in each of them.
         **columns: For each role, the name of one of the frame's columns, or an array of shape (n,), matched by
             position: `target`, `group`, `prediction`, and optionally `weight`, `identity`, `id`, `score`,
             `cf_prediction`, `g_prediction`, `noop_prediction`, `unseen_prediction`, `group_only_prediction`, each
@@ -70,7 +81,8 @@ def audit(
             `model_prediction`, each also with an edit's prefix. `group` may be several names, or a data frame.
 
     Returns:
-        Each metric as `{"value", "low", "high"}`, None where undefined, beside counts, cells and notes.
+        Each metric as `{"value", "low", "high"}`, None where undefined, beside counts, cells and notes. The
+        dictionary also has `to_frame()`, and shows as tables in a notebook.
 
     Raises:
         UserError: The columns are incomplete, ambiguous or past a limit.
@@ -80,20 +92,45 @@ def audit(
         >>> result["accuracy"]["value"], result["deo"]["value"]
         (0.75, 1.0)
     """
-    data = encode(
-        frame,
-        positive=positive,
-        score_of=score_of,
-        regression=regression,
-        groups=groups,
-        classes=classes,
-        missing=missing,
-        decimal=decimal,
-        notes=notes,
-        command_line=command_line,
-        **columns,
-    )
-    return measure(data, intervals)
+    options: dict[str, Any] = {"positive": positive, "score_of": score_of, "regression": regression or None}
+    options |= {"groups": groups, "classes": classes, "missing": missing, "decimal": decimal}
+    options |= {"attributes": attributes, "command_line": command_line, **columns}
+    remarks = [notes] if isinstance(notes, str) else list(notes)
+    if isinstance(frame, str | PathLike) and Path(frame).is_dir():
+        from cfvision.training.evaluation.current import audit_run  # Runs rest on this package, so not at the top.
+
+        result = audit_run(Path(frame), intervals, **options)
+        return AuditResult(result, notes=remarks + result["notes"])
+    target = columns["target"] if isinstance(columns.get("target"), str) else "target"
+    return AuditResult(measure(encode(frame, notes=remarks, **options), intervals), target_column=target)
+
+
+def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any) -> AuditResult:
+    """An audit with `pair_quality`, which every display then shows beside its CD, and with `cd_screened`.
+
+    Args:
+        frame: A predictions file as cfvision writes it.
+        quality: What `data.pairs.quality.with_screening` gives, or nothing.
+        keywords: Those of `audit`.
+    """
+    result = audit(frame, **keywords)
+    described = {kind: dict(quality[kind]) for kind in KINDS if quality.get(kind)}
+    verdicts = {kind: pairs.pop("verdicts", None) for kind, pairs in described.items()}.get("pairs")
+    result["cd_screened"] = metric()
+    if verdicts is not None and result.get("pairs"):
+        paired = frame["cf_prediction"].notna() & (frame["cf_prediction"] != "")
+        verdicts = verdicts[verdicts["id"].isin(frame["id"][paired])]
+        counts = verdicts.groupby("cell")["kept"].agg(["sum", "size"])
+        described["pairs"]["kept"] = {cell: row.tolist() for cell, row in counts.iterrows()}
+        screened = frame.copy()
+        twin_columns = [name for name in frame if name.startswith("cf_")]
+        kept = frame["id"].isin(verdicts["id"][verdicts["kept"]])
+        screened[twin_columns] = frame[twin_columns].astype(object).where(kept, None, axis=0)
+        if kept.any():
+            result["cd_screened"] = audit(screened, **keywords).get("cd", metric())
+    result["pair_quality"] = described
+    result["unreviewed_edits"] = bool(quality.get("unreviewed"))
+    return result
 
 
 def encode(
@@ -108,18 +145,26 @@ def encode(
     decimal: str | None = None,
     notes: Iterable[str] = (),
     command_line: bool = False,
+    attributes: Mapping[str, Sequence[str]] | None = None,
     **columns: Any,
 ) -> Predictions | Measurements:
     """Read and check what `audit` is given."""
     table = as_frame(frame, columns, decimal, command_line)
-    remarks = [notes] if isinstance(notes, str) else list(notes)
-    remarks += unused_notes(table, len(classes) if isinstance(classes, Sized) else 0)
+    remarks = [*notes, *unused_notes(table, len(classes) if isinstance(classes, Sized) else 0)]
     nulls = None
     if missing is not None:
         nulls = split_names(str(missing)) if isinstance(missing, str | int) else list(map(str, missing))
+    data: Predictions | Measurements
     if regression:
-        return Measurements.of(Samples.read(table, groups, nulls, remarks))
-    return Predictions.from_frame(table, groups, classes, positive, remarks, score_of, nulls)
+        data = Measurements.of(Samples.read(table, groups, nulls, remarks))
+    else:
+        data = Predictions.from_frame(table, groups, classes, positive, remarks, score_of, nulls)
+    if attributes and groups is not None:
+        for name, values in attributes.items():
+            labels = sorted(set(values), key=natural_order)
+            codes = np.array([*map(labels.index, values), MISSING])
+            data.attributes[name] = labels, codes[data.group]
+    return data
 
 
 def measure(data: Predictions | Measurements, intervals: bool = True) -> dict[str, Any]:

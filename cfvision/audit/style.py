@@ -1,5 +1,6 @@
 """The look that all plots share: a colour and marker for each method, axes, legends and captions."""
 
+import io
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -38,6 +39,15 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 MARKERS = "os^DvPX<>p*"
 GREY = "#555555"
 CAPTION_POINTS, CAPTION_LETTERS_PER_INCH, LEGEND_LETTERS_PER_INCH = 7.5, 17, 14
+
+
+class Plot(Figure):
+    """A figure that a notebook shows, though pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        with rc_context(STYLE), io.BytesIO() as file:
+            self.savefig(file, format="png", bbox_inches="tight")
+            return file.getvalue()
 
 
 def method_styles(methods: Iterable[object]) -> dict[str, Style]:
@@ -89,7 +99,7 @@ def hollow_key(table: pd.DataFrame) -> Line2D | None:
 def finish_axis(axes: Axes, axis: str, name: str) -> None:
     """Title the axis `x` or `y` with a figure and its direction, and end it where that figure's values must."""
     low, high = getattr(axes, f"get_{axis}lim")()
-    if name in RATES | AMOUNTS or direction(name):
+    if name != "cd_excess" and (name in RATES | AMOUNTS or direction(name)):
         low = max(low, 0)
     if scale(name) == 100 and name not in SUMS:
         high = min(high, 100)
@@ -113,14 +123,20 @@ def fix_layout(figure: Figure) -> None:
         figure.set_layout_engine(None)
 
 
-def save_captioned(figure: Figure, notes: Iterable[str], path: Path, warning: str = "") -> None:
-    """Write a figure below any warning and above its notes, since its file travels alone."""
+def captioned(figure: Figure, notes: Iterable[str], warning: str = "") -> Figure:
+    """Put a figure below any warning and above its notes, since it travels alone."""
     letters = round(CAPTION_LETTERS_PER_INCH * figure.get_figwidth())
     caption = "\n".join(textwrap.fill(note, letters) for note in notes)
-    with rc_context(STYLE), atomic(path) as partial:
+    with rc_context(STYLE):
         fix_layout(figure)
         for legend in figure.legends:  # Or it would follow the page's edge down into the caption.
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.text(0.01, -0.08 / figure.get_figheight(), caption, va="top", fontsize=CAPTION_POINTS, color="#333333")
         figure.text(0.01, 1, warning, va="bottom", weight="bold", color="#a33000")
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Write a figure with its caption, in the format of the path's suffix."""
+    with rc_context(STYLE), atomic(path) as partial:
         figure.savefig(partial, dpi=150, bbox_inches="tight")

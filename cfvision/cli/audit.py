@@ -14,7 +14,7 @@ from cfvision.cli.model_options import (
 )
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
-from cfvision.utils.terminal import log, print_json
+from cfvision.utils.terminal import print_json
 
 if TYPE_CHECKING:
     from cfvision.training.folder import RunFolder
@@ -41,57 +41,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.model:
-        _audit_model(args)
-        return
-    source = require_no_model(args, args.source)
-    _check_out(args)
-    if source.is_dir():
-        _audit_run(args)
+        result = _audit_model(args)
     else:
-        _audit_file(args)
+        source = require_no_model(args, args.source)
+        _check_out(args)
+        result = _audit_run(args) if source.is_dir() else _audit_file(args)
+    _show(result, args.json, args.all)
 
 
-def stored_audit(folder: "RunFolder", split: str = "test", **keywords: Any) -> dict[str, Any]:
-    """The audit of a run's saved predictions, with the quality of its pairs and what its parts reported.
+def print_run(folder: "RunFolder") -> None:
+    """Print the audit of a run's test split."""
+    from cfvision.training.evaluation.current import current_audit
 
-    The parts' figures are for the run's own groups, with no weights, so they are left out beside any others.
-    """
-    result = folder.audit(split, **keywords)
-    return result | {"achieved": {} if result["regrouped"] or result["weight"] else folder.achieved()}
+    _show(current_audit(folder).result)
 
 
-def print_run(folder: "RunFolder", result: dict[str, Any], split: str = "test", everything: bool = False) -> None:
-    """Print what a run's audit is about, the audit, and what the run's parts reported for each split."""
-    from cfvision.audit.display import print_achieved
+def _show(result: dict[str, Any], as_json: bool = False, everything: bool = False) -> None:
+    from cfvision.audit.display import print_achieved, print_audit
 
-    _print_named(result | {"unused_columns": []} | _run_data(folder, result, split), everything)
+    if as_json:
+        print_json(result)
+        return
+    if "model" in result:
+        print_model(result["model"])
+    print_audit(result, everything)
     print_achieved(result.get("achieved", {}))
-    _offer_all(everything)
-
-
-def _run_data(folder: "RunFolder", result: dict[str, Any], split: str) -> dict[str, Any]:
-    """The key `data` of a run's audit, which may be by other groups than the run's own."""
-    from cfvision.audit.output import describe_data
-
-    schema = folder.schema()
-    columns, values = schema.group_columns, schema.group_values
-    if result["regrouped"]:
-        columns, values = result["group_columns"], [[group] for group in result["groups"]]
-    return describe_data(folder.settings()["data"]["name"], split, schema.target, columns, values)
-
-
-def _print_named(result: dict[str, Any], everything: bool) -> None:
-    from cfvision.audit.display import print_audit
-    from cfvision.audit.names import with_names
-
-    data = result["data"]
-    print(f"Split: {data['split']}. Target: {data['target']}. Group: {', '.join(data['group_columns'])}.")
-    print_audit(with_names(result, data["target"], data["group_columns"], data["group_values"]), everything)
-
-
-def _offer_all(shown: bool) -> None:
-    if not shown:
-        print("\n`cfvision audit ... --all` adds the further metrics, and each cell.")
+    if not everything:
+        print("\n`cfvision audit ... --all` adds the further metrics, each group and each cell.")
 
 
 def _check_out(args: argparse.Namespace) -> None:
@@ -99,14 +75,12 @@ def _check_out(args: argparse.Namespace) -> None:
     if args.photographs and not (args.out and args.source.is_dir()):
         raise UserError("--photographs needs --out, and a run or --model: a predictions file has no images.")
     if args.out:
-        from cfvision.audit.output import FILES, AuditFolder
+        from cfvision.audit.output import AuditFolder
 
-        if args.source.resolve() in [(args.out / name).resolve() for name in FILES]:
-            raise UserError(f"--out would overwrite the input {args.source}. Choose another folder.")
-        AuditFolder(args.out).require_writable()
+        AuditFolder(args.out).require_writable(args.source)
 
 
-def _audit_model(args: argparse.Namespace) -> None:
+def _audit_model(args: argparse.Namespace) -> dict[str, Any]:
     from cfvision.utils.vocabulary import split_names
 
     if unused := column_keywords(args).keys() - {*FOR_RUNS, "target", "classes", "command_line"}:
@@ -119,17 +93,11 @@ def _audit_model(args: argparse.Namespace) -> None:
 
     from cfvision.training.evaluation.outside import audit_model
 
-    result = audit_model(args.model, args.data, **settings)
-    if args.json:
-        print_json(result)
-    else:
-        print_model(result["model"])
-        _print_named(result, args.all)
+    return audit_model(args.model, args.data, **settings)
 
 
-def _audit_file(args: argparse.Namespace) -> None:
+def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
     from cfvision.audit import audit
-    from cfvision.audit.display import print_audit
 
     if args.pairs or args.split != "test":
         raise UserError(f"--pairs and --split need a run folder, and {args.source} is not one.")
@@ -138,72 +106,39 @@ def _audit_file(args: argparse.Namespace) -> None:
         result["notes"].insert(0, "a predictions file does not record whether its pairs were reviewed")
     if args.out:
         _write_file_page(args, result)
-    if args.json:
-        print_json(result)
-    else:
-        print_audit(result, args.all)
-        _offer_all(args.all)
+    return result
 
 
 def _write_file_page(args: argparse.Namespace, result: dict[str, Any]) -> None:
     """The page's copy of the file has the columns that count, named by their roles."""
     from cfvision.audit.output import AuditFolder
-    from cfvision.audit.page import TWIN_SCORES
+    from cfvision.audit.page import GALLERY_COLUMNS
     from cfvision.audit.result import encode
     from cfvision.utils.tables import read_table
 
     data = encode(args.source, **column_keywords(args))
     table = data.frame.copy()
-    if "cf_prediction" in table and (scores := [name for name in TWIN_SCORES if name in table.attrs["unused"]]):
+    if "cf_prediction" in table and (scores := [name for name in GALLERY_COLUMNS if name in table.attrs["unused"]]):
         table[scores] = read_table(args.source, scores)[scores]
     AuditFolder(args.out).write(result, data, table, args.source.name)
 
 
-def _audit_run(args: argparse.Namespace) -> None:
-    from cfvision.data.pairs.quality import review_states
-    from cfvision.training.evaluation.regroup import run_keywords
-    from cfvision.training.folder import RunFolder
-
-    folder = RunFolder(args.source).require_finished()
-    refuse_file_options(args)
-    pairs, own = args.pairs or [], [Path(path) for path in folder.settings()["pairs"]]
-    if not pairs and review_states(own).items() - folder.info()["reviews"].items():
-        log.info("The run's pairs have been reviewed since it finished, so it is measured again on those kept.")
-        pairs = own
-    keywords = run_keywords(folder, args.split, args.root, column_keywords(args), saved=not pairs)
-    if pairs:
-        from cfvision.training.evaluation.remeasure import audit_on_pairs
-
-        result = audit_on_pairs(folder, pairs, args.root, args.split, **keywords)
-    else:
-        result = stored_audit(folder, args.split, **keywords)
-    if args.out:
-        _write_run_page(args, result, folder, pairs, keywords)
-    if args.json:
-        print_json(result)
-    else:
-        print_run(folder, result, args.split, args.all)
-
-
-def _write_run_page(
-    args: argparse.Namespace, result: dict[str, Any], folder: "RunFolder", pairs: list[Path], keywords: dict[str, Any]
-) -> None:
-    """`pairs` are those on which the run was measured anew, if any, and `keywords` are the audit's."""
-    from cfvision.audit import read_predictions
+def _audit_run(args: argparse.Namespace) -> dict[str, Any]:
     from cfvision.audit.output import AuditFolder
     from cfvision.audit.page import Gallery
-    from cfvision.audit.result import encode
+    from cfvision.training.evaluation.current import current_audit, open_run
     from cfvision.training.evaluation.regroup import with_data_columns
-    from cfvision.training.folder import schema_keywords
 
-    pictures = None
-    if args.photographs:
-        from cfvision.training.evaluation.outside_views import run_pictures
+    folder = open_run(args.source)
+    refuse_file_options(args)
+    audited = current_audit(folder, args.split, args.root, args.pairs or (), **column_keywords(args))
+    if args.out:
+        pictures = None
+        if args.photographs:
+            from cfvision.training.evaluation.outside_views import run_pictures
 
-        pictures = run_pictures(folder, pairs, args.root)
-    table = read_predictions(result["predictions"] if pairs else folder.predictions(args.split))
-    data = encode(table, **schema_keywords(folder.schema()) | keywords)
-    described, gallery = result | _run_data(folder, result, args.split), Gallery(pictures, folder.info()["terms"])
-    AuditFolder(args.out).write(
-        described, data, with_data_columns(table, keywords), folder.path.resolve().name, gallery
-    )
+            pictures = run_pictures(folder, audited.pairs, args.root)
+        table = with_data_columns(audited.predictions, audited.keywords)
+        gallery = Gallery(pictures, folder.record.terms)
+        AuditFolder(args.out).write(audited.result, audited.encoded(), table, folder.path.resolve().name, gallery)
+    return audited.result

@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
-    from cfvision.audit.comparison_display import print_comparison
-    from cfvision.cli.outputs import write_output
+    from cfvision.audit.display import print_comparison
     from cfvision.experiments.compare import compare
+    from cfvision.utils.guard import write_guarded
     from cfvision.utils.tables import table_text
 
     if args.first.is_dir() and args.second.is_dir():
@@ -35,7 +35,8 @@ def run(args: argparse.Namespace) -> None:
         _check_out(args)
     result = compare(args.first, args.second, split=args.split, root=args.root, **column_keywords(args))
     if args.out:
-        write_output(args.out, table_text(pd.DataFrame(result["changed"], columns=result["changed_columns"])).encode())
+        changed = pd.DataFrame(result["changed"], columns=result["changed_columns"])
+        write_guarded(args.out, table_text(changed), args.overwrite, loose=True)
         log.info(f"The {len(result['changed']):,} samples that changed are in {args.out}.")
     if args.json:
         print_json(result)
@@ -44,10 +45,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_out(args: argparse.Namespace) -> None:
-    from cfvision.cli.outputs import require_replaceable
     from cfvision.training.folder import RunFolder
+    from cfvision.utils.guard import require_replaceable
 
     if args.out.suffix.lower() != ".csv":
         raise UserError(f"--out takes a file that ends in .csv, and not {args.out}.")
     inputs = [path for source in (args.first, args.second) for path in (source, *RunFolder(source).records)]
-    require_replaceable(args.out, args.overwrite, inputs)
+    require_replaceable(args.out, overwrite=args.overwrite, inputs=inputs)

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.cli.audit import print_run, stored_audit
+    from cfvision.cli.audit import print_run
     from cfvision.config.settings import parse_overrides
     from cfvision.training.config import TeacherConfig
     from cfvision.training.resolve import make_way, resolve
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     folder = train(config, args.out)
     if not is_first_process(config.machine):
         return
-    print_run(folder, stored_audit(folder))
+    print_run(folder)
     log.info(f"The run is in {folder.path}.")
 
 

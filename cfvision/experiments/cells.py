@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cfvision.audit.flags import Flag, Record, data_flags, flag_notes, is_ranked, method_flags, with_marks, with_words
-from cfvision.audit.glossary import ARROWS, bound_split, bounded_figure, direction, heading, is_cd, label, scale
-from cfvision.experiments.results import ROW, SETTING, Results
+from cfvision.audit.glossary import ARROWS, direction, heading, is_cd, label, scale
+from cfvision.experiments.results import PUBLISHED, ROW, SETTING, Results, has
 
-PUBLISHED = "published_"
 NEEDS_PAIRS = "needs pairs, which the command cfvision edit makes"
 
 
@@ -96,24 +95,6 @@ class TextTable:
         return lines
 
 
-def shown_columns(results: Results) -> list[str]:
-    """The table's columns, but for those that no finished run has.
-
-    A bound on validation data comes with the value achieved there, a test gap with the gap to expect, and the CD of a
-    model that reads groups with the part that is due to that input.
-    """
-    table, names = results.beside_published, []
-    for name in results.spec.columns:
-        names.append(name)
-        if bound_split(name) == "val":
-            names.append(f"val.{bounded_figure(name)}")
-        companion = "cd_group_only" if name in ("cd", "cd_balanced") else name.replace(".", ".expected_")
-        if _has(table, companion):
-            names.append(companion)
-    known = [name for name in names if _has(table, name) or _has(table, PUBLISHED + name)]
-    return list(dict.fromkeys(known if table["seeds"].any() else names))
-
-
 def best_rows(rows: Sequence[Record], name: str) -> list[Record]:
     """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two."""
     rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
@@ -129,10 +110,10 @@ def number_text(value: float, name: str, sign: str = "") -> str:
 
 def main_table(results: Results) -> TextTable:
     """Means and deviations, with the best of each column marked and each published figure beside ours."""
-    table, seeds, names = results.beside_published, len(results.spec.seeds), shown_columns(results)
+    table, seeds, names = results.beside_published, len(results.spec.seeds), results.columns
     settings = {key: rows.to_dict("records") for key, rows in table.groupby(SETTING)}
     best = {(key, name): best_rows(rows, name)[:1] for key, rows in settings.items() for name in names}
-    cited = {name: _has(table, PUBLISHED + name) for name in names}
+    cited = {name: has(table, PUBLISHED + name) for name in names}
 
     def cells(row: Record) -> list[TextCell]:
         found = []
@@ -177,7 +158,7 @@ def intervals_table(results: Results) -> TextTable:
 def groups_table(results: Results) -> TextTable:
     """Accuracy and CD in each group × class cell."""
     rates = results.groups
-    names = [name for name in ("accuracy", "cd") if _has(rates, name)]
+    names = [name for name in ("accuracy", "cd") if has(rates, name)]
     return _table(
         results,
         "Rates by group and class on the test split",
@@ -236,10 +217,6 @@ def _by_metric(results: Results, title: str, found: pd.DataFrame, value: str, co
 def _further_notes(results: Results, rows: pd.DataFrame, names: Sequence[str]) -> list[str]:
     notes = [*flag_notes(rows), *results.run_notes]
     return notes + results.pair_notes if any(map(is_cd, names)) else notes
-
-
-def _has(table: pd.DataFrame, name: str) -> bool:
-    return name in table and bool(table[name].notna().any())
 
 
 def _heading(name: str) -> str:

@@ -7,22 +7,24 @@ from typing import Any
 from cfvision.audit.columns import Source
 from cfvision.audit.comparison import compare_encoded
 from cfvision.audit.display import warnings
-from cfvision.audit.output import FIGURES, PREDICTIONS
+from cfvision.audit.glossary import BESIDE_CD
+from cfvision.audit.names import named
+from cfvision.audit.notebook import ComparisonResult
 from cfvision.audit.pair_quality import quality_notes
 from cfvision.audit.predictions import Predictions
 from cfvision.audit.regression import Measurements
 from cfvision.audit.result import encode, measure
+from cfvision.audit.verdict import edit_sentences
 from cfvision.errors import UserError
-from cfvision.training.evaluation.regroup import FROM_DATA, run_keywords
-from cfvision.training.folder import RunFolder, schema_keywords
+from cfvision.training.evaluation.current import FOR_RUNS, current_audit, open_run, refuse_file_keywords
+from cfvision.training.folder import RunFolder
 
 FORMAT = 1
-FOR_RUNS = (*FROM_DATA, "positive", "missing", "decimal", "command_line")
 
 
 def compare(
     first: Source, second: Source, *, split: str = "test", root: Path | str | None = None, **options: Any
-) -> dict[str, Any]:
+) -> ComparisonResult:
     """Measure how a second model differs from a first on the same samples, with paired 95% intervals.
 
     Args:
@@ -35,7 +37,8 @@ def compare(
 
     Returns:
         For each metric, the second's less the first's as `value`, `low` and `high`, beside the `first` and `second`
-        values; `changed`, a record for each sample that changed; and `notes`.
+        values; `changed`, a record for each sample that changed; and `notes`. The dictionary also has `to_frame()`,
+        and shows as a table in a notebook.
 
     Raises:
         UserError: The samples, or their targets, groups, weights or people, differ.
@@ -48,11 +51,11 @@ def compare(
         0.25
     """
     options = {name: value for name, value in options.items() if value is not None}
-    runs = [_run(source) for source in (first, second)]
+    runs = [_run(side) for side in (first, second)]
     if split != "test" and not any(runs):
         raise UserError(f"Only a run folder has a {split} split, and neither is one.")
-    if all(runs) and (unused := [name for name in options if name not in FOR_RUNS]):
-        raise UserError(f"{unused[0]} is a setting for a predictions file. A run knows its columns and classes.")
+    if all(runs):
+        refuse_file_keywords(options)
     ours, our_report = _side(first, runs[0], split, root, options)
     theirs, their_report = _side(second, runs[1], split, root, options)
     found = compare_encoded(ours, theirs)
@@ -60,7 +63,7 @@ def compare(
         found.notes.append("Predictions do not record their edits. CD compares the models only if both saw the same.")
     elif found.pairs and len({run.info()["fingerprint"]["pairs"] for run in runs if run}) > 1:
         found.notes.append("The runs were given different pairs, so a difference in CD may come from the edits.")
-    return {
+    result = {
         "format": FORMAT,
         "first": our_report,
         "second": their_report,
@@ -74,14 +77,11 @@ def compare(
         "changed": found.changed.astype(object).where(found.changed.notna(), None).to_dict("records"),
         "notes": found.notes,
     }
+    return ComparisonResult(result)
 
 
 def _run(source: Source) -> RunFolder | None:
-    if not isinstance(source, str | PathLike) or not (folder := Path(source)).is_dir():
-        return None
-    if (folder / FIGURES).is_file() and not RunFolder(folder).started:
-        raise UserError(f"{folder} holds an audit. Compare its predictions, {folder / PREDICTIONS}.")
-    return RunFolder(folder).require_finished()
+    return open_run(Path(source)) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
 
 
 def _side(
@@ -90,11 +90,15 @@ def _side(
     """One model's encoded predictions, and what qualifies its figures."""
     if run is None:
         data = encode(source, **options)
-        result = measure(data, intervals=False)
+        result = measure(data) | {"target_column": "target"}
     else:
-        own = {name: value for name, value in options.items() if name in FOR_RUNS}
-        keywords = run_keywords(run, split, Path(root) if root else None, own)
-        result = run.audit(split, intervals=False, **keywords)
-        data = encode(run.read_predictions(split), **schema_keywords(run.schema()) | keywords)
-    name = str(source) if isinstance(source, str | PathLike) else None
-    return data, {"source": name, "warnings": warnings(result), "notes": [*result["notes"], *quality_notes(result)]}
+        for_run = {name: value for name, value in options.items() if name in FOR_RUNS}
+        audited = current_audit(run, split, Path(root) if root else None, **for_run)
+        data, result = audited.encoded(), audited.result
+    return data, {
+        "source": str(source) if isinstance(source, str | PathLike) else None,
+        **{name: result[name] for name in BESIDE_CD if name in result},
+        "edits": edit_sentences(result),
+        "warnings": warnings(named(result)),
+        "notes": [*result["notes"], *quality_notes(result)],
+    }

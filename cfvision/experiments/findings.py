@@ -9,7 +9,7 @@ from cfvision.audit.display import sentence
 from cfvision.audit.flags import Record, flags_of, is_ranked, method_flags, setting_name, with_words
 from cfvision.audit.glossary import direction, is_cd, label, meaning, scale
 from cfvision.errors import some
-from cfvision.experiments.cells import best_rows, number_text, shown_columns
+from cfvision.experiments.cells import best_rows, number_text
 from cfvision.experiments.notes import in_sentence
 from cfvision.experiments.results import ROW, SETTING, Results
 
@@ -29,7 +29,7 @@ class Finding:
 
 def findings(results: Results) -> list[Finding]:
     """A finding for each data set and backbone that has a finished row."""
-    names = shown_columns(results)
+    names = results.columns
     settings = (rows.to_dict("records") for _, rows in results.table.groupby(SETTING, sort=False))
     return [_finding(results, rows, names) for rows in settings if any(row["seeds"] for row in rows)]
 

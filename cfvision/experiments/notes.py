@@ -38,6 +38,22 @@ def pair_clauses(audits: Sequence[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(note for result in audits for note in quality_notes(result)))
 
 
+def placebo_clause(excess: pd.DataFrame) -> str:
+    """Which of one data set's rows have a `cd_excess` whose interval's `low` end is above 0."""
+    names = excess["method"]
+    if excess["backbone"].nunique() > 1:
+        names = names + " on " + excess["backbone"]
+    clear = excess["low"] > 0
+    if not clear.any():
+        outcome = "no method's CD clearly exceeds the placebo's rate"
+    elif clear.all():
+        outcome = "every method's CD clearly exceeds the placebo's rate"
+    else:
+        above, others = ", ".join(names[clear]), ", ".join(names[~clear])
+        outcome = f"CD clearly exceeds the placebo's rate for {above}, and not for {others}"
+    return f"by a paired 95% interval on the first seed, {outcome}"
+
+
 def selection_notes(spec: TableSpec, cells: pd.DataFrame) -> list[str]:
     """How the grid points were chosen, if any row has a grid."""
     points = cells.groupby(["data", "method"], sort=False)["point"].nunique()

@@ -8,7 +8,7 @@ from cfvision.audit.glossary import direction, label, meaning
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.errors import UserError, some
-from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table, shown_columns
+from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.findings import findings
 from cfvision.experiments.formats import Report
@@ -79,7 +79,7 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
 
 
 def _glossary(results: Results) -> dict[str, str]:
-    better = {name: f"; {direction(name)} is better" if direction(name) else "" for name in shown_columns(results)}
+    better = {name: f"; {direction(name)} is better" if direction(name) else "" for name in results.columns}
     return {label(name): f"{meaning(name)}{better[name]}." for name in better if meaning(name)}
 
 

@@ -11,15 +11,16 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from cfvision.audit.flags import FLAG_COLUMNS, audit_flags, flag_notes, flag_words, flags_of, method_flags
-from cfvision.audit.glossary import ENDS, bound_split, bounded_figure
+from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure
 from cfvision.audit.intervals import TAIL, Metric, metric
 from cfvision.audit.names import with_names
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
-from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, selection_notes, sentences
+from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, placebo_clause, selection_notes, sentences
 from cfvision.experiments.published import read_published
 from cfvision.experiments.selection import select
 from cfvision.experiments.spec import TableSpec, describe, row_selection
+from cfvision.training.evaluation.current import current_audit
 from cfvision.training.folder import RunFolder
 from cfvision.utils.files import read_versioned
 
@@ -27,6 +28,7 @@ FORMAT = 2
 SETTING = ["data", "backbone"]
 ROW = [*SETTING, "method"]
 KEYS = [*ROW, "point", "seed", "run"]
+PUBLISHED = "published_"
 PRECISION = "training_precision"
 RUN_FLAGS = [name for name in FLAG_COLUMNS if name != "unfinished"]
 
@@ -61,9 +63,13 @@ class Results:
         return cls(spec, runs, cells, read_published(spec.published, out))
 
     def audit(self, run: str, split: str = "test", intervals: bool = False) -> dict[str, Any]:
-        """A finished run's audit."""
+        """A finished run's audit, on the test pairs that count now. Validation figures stay those that chose it."""
         if (run, split, intervals) not in self._audits:
-            self._audits[run, split, intervals] = self.folder(run).audit(split, intervals)
+            folder = self.folder(run)
+            found = (
+                current_audit(folder, intervals=intervals).result if split == "test" else folder.audit(split, intervals)
+            )
+            self._audits[run, split, intervals] = found
         return self._audits[run, split, intervals]
 
     def run_intervals(self, run: str) -> dict[str, Metric]:
@@ -162,7 +168,27 @@ class Results:
         if self.published is None:
             return self.table
         keys = [name for name in ROW if name in self.published]
-        return self.table.merge(self.published.set_index(keys).add_prefix("published_").reset_index(), "left", keys)
+        return self.table.merge(self.published.set_index(keys).add_prefix(PUBLISHED).reset_index(), "left", keys)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The figures to show: the table's columns, but for those that no finished run has, with their companions.
+
+        A bound on validation data comes with the value achieved there, and a test gap with the gap to expect. CD comes
+        with the placebo's rate, the screened CD, and the parts that are due to blur and to a model's group input.
+        """
+        table, names = self.beside_published, []
+        beside_cd = [name for name in BESIDE_CD if name != "cd_excess"]  # That is for the notes and the intervals.
+        if "blur_flip_rate" in table and not table["blur_flip_rate"].any():
+            beside_cd.remove("blur_flip_rate")
+        companions = {"cd": beside_cd, "cd_balanced": beside_cd, "cf_change": ["noop_change"]}
+        for name in self.spec.columns:
+            names.append(name)
+            if bound_split(name) == "val":
+                names.append(f"val.{bounded_figure(name)}")
+            names += [other for other in companions.get(name, [name.replace(".", ".expected_")]) if has(table, other)]
+        known = [name for name in names if has(table, name) or has(table, PUBLISHED + name)]
+        return list(dict.fromkeys(known if table["seeds"].any() else names))
 
     @cached_property
     def differences(self) -> pd.DataFrame:
@@ -201,8 +227,11 @@ class Results:
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
-        """The rows of `all_intervals` for the table's columns."""
-        order = self.table[ROW].merge(pd.DataFrame({"metric": self.spec.columns}), "cross")
+        """The rows of `all_intervals` for the table's `columns`, with CD's excess after the placebo's rate."""
+        names = list(self.columns)
+        if "noop_flip_rate" in names and "cd_excess" not in names:
+            names.insert(names.index("noop_flip_rate") + 1, "cd_excess")
+        order = self.table[ROW].merge(pd.DataFrame({"metric": names}), "cross")
         return self._described(self._flagged(order.merge(self.all_intervals)[self.all_intervals.columns]))
 
     def with_intervals(self, names: Sequence[str]) -> pd.DataFrame:
@@ -244,9 +273,15 @@ class Results:
 
     @cached_property
     def pair_clauses(self) -> Clauses:
-        """For each data label, how good the edits behind its CD are."""
-        runs = self.test.groupby("data", sort=False)["run"]
-        return {data: pair_clauses([self.audit(run) for run in own]) for data, own in runs}
+        """For each data label, how good the edits behind its CD are, and where CD clearly exceeds the placebo."""
+        clauses = {}
+        for data, runs in self.test.groupby("data", sort=False)["run"]:
+            clauses[data] = pair_clauses([self.audit(run) for run in runs])
+        if has(self.selected, "cd_excess"):
+            excess = self.all_intervals[self.all_intervals["metric"] == "cd_excess"]
+            for data, rows in excess.groupby("data", sort=False):
+                clauses[data].insert(0, placebo_clause(rows))
+        return clauses
 
     @property
     def pair_notes(self) -> list[str]:
@@ -335,6 +370,11 @@ def summarise(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     columns = pd.concat([means, deviations], axis=1)[[name + end for name in names for end in ("", "_sd")]]
     flags = {name: groups[name].any() for name in RUN_FLAGS if name in runs}
     return columns.assign(seeds=groups.size(), **flags).reset_index()
+
+
+def has(table: pd.DataFrame, name: str) -> bool:
+    """Whether any row has this figure."""
+    return name in table and bool(table[name].notna().any())
 
 
 def _metrics(result: dict[str, Any]) -> dict[str, Any]:

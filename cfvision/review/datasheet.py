@@ -58,7 +58,7 @@ def _process(snapshot: Snapshot, review: Summary) -> list[str]:
         rates = (
             f"{markdown.escape(group or 'not recorded')}: {n:,} of {size:,} ({n / size:.1%})" for group, n, size in lost
         )
-        parts.append(f"Blocked or failed, by group: {'; '.join(rates)}.")
+        parts.append(f"Declined, blocked or failed, by group: {'; '.join(rates)}.")
     parts.append(headline(review))
     if review["pending"]:
         parts.append(f"**Round 1 is unfinished:** {review['pending']:,} pairs are undecided, and are not included.")
@@ -89,6 +89,7 @@ def _guidelines(snapshot: Snapshot) -> list[str]:
 def _files(review: Summary) -> list[str]:
     parts = [
         "`pairs.csv` lists the kept pairs, each with the SHA-256 of the images that were voted on. "
+        "Any placebos and any screening come from the candidates' folder, and were not reviewed. "
         f"`{VOTES}` holds the votes on every candidate, with reviewers numbered and comments left out."
     ]
     if layout := review["layout"]:

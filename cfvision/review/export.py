@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.data.pairs.folder import FORMAT, INFO, TABLE, PairFolder
+from cfvision.data.pairs.folder import FORMAT, INFO, SIDES, TABLE, PairFolder
+from cfvision.data.pairs.quality import copy_screening
 from cfvision.errors import UserError
 from cfvision.review.datasheet import CHECKSUMS, VOTES, datasheet
 from cfvision.review.layouts import FOLDERS, copy, fitting_layout, plan_layout, write_layout
@@ -47,6 +48,7 @@ def export(pairs: PairSet, out: Path, layout: str = "auto") -> dict[str, Any]:
             write_layout(pairs, labels, chosen, partial)
         _write_pairs(snapshot, partial)
         write_json(partial / INFO, {"format": FORMAT} | info | {"review": review, "lost": sorted(lost)})
+        copy_screening(pairs.folder, PairFolder.open(partial))
         votes = votes_table(snapshot.votes, snapshot.questionnaire)
         write_table(partial / VOTES, votes.drop(columns=["comment", "time"]))
         write_text(partial / DATASHEET, datasheet(snapshot, info, review, _write_checksums(partial)))
@@ -91,20 +93,20 @@ def _layout(snapshot: Snapshot, asked: str) -> tuple[str | None, pd.DataFrame]:
 
 
 def _write_pairs(snapshot: Snapshot, out: Path) -> None:
-    """The images, `pairs.csv` and `labels.csv`. The `source` column holds paths of this machine, and is left out."""
+    """The images and placebos, `pairs.csv` and `labels.csv`. The `source` column, with local paths, is left out."""
     pairs = snapshot.pairs
-    table = pairs.table.loc[snapshot.kept].drop(columns="source").assign(hash="", factual_hash="")
+    table = pairs.table.loc[snapshot.kept].drop(columns="source").assign(**dict.fromkeys(SIDES.values(), ""))
     if "editor" in table:
         table["editor"] = table["editor"].map(_editor_name)
     voted = snapshot.votes.drop_duplicates("id").set_index("id").loc[table.index]
-    for side, column in (("edited", "hash"), ("factual", "factual_hash")):
+    for side, column in SIDES.items():
         ids = table.index[table[side] != ""]
         names = [pairs.file(pair_id, side).relative_to(pairs.root) for pair_id in ids]
         for name in names:
             copy(pairs.root / name, out / name)
         table.loc[ids, side] = [name.as_posix() for name in names]
         table.loc[ids, column] = [file_hash(out / name) for name in names]
-        if (table[column] != voted[column]).any():
+        if column in voted and (table[column] != voted[column]).any():
             raise UserError(f"An image in {pairs.path} changed during the export. Run this command again.")
     write_table(out / TABLE, table.reset_index())
     if len(pairs.labels.columns):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from cfvision.data.pairs.folder import ORIGINALS, PairFolder, attached_original
+from cfvision.data.pairs.folder import ORIGINALS, SIDES, PairFolder, attached_original
 from cfvision.errors import UserError, fold, some
 from cfvision.review.questionnaire import Question
 from cfvision.utils.files import file_hash, stable_hash
@@ -55,7 +55,7 @@ class PairSet:
                 if (path / attached_original(pair_id)).is_file():
                     self.table.loc[pair_id, "factual"] = attached_original(pair_id)
         self.root = path.resolve()
-        self._files = {side: self.table[side].to_dict() for side in ("edited", "factual")}
+        self._files = {side: self.table[side].to_dict() for side in SIDES}
         self._hashes: dict[tuple[str, str], tuple[tuple[int, ...], str]] = {}
 
     def __contains__(self, pair_id: str) -> bool:
@@ -66,7 +66,7 @@ class PairSet:
         return bool(self._files["factual"][pair_id])
 
     def file(self, pair_id: str, side: str) -> Path:
-        """A pair's `edited` or `factual` image. A path or link that leads out of the folder is refused."""
+        """A pair's `edited`, `factual` or `placebo` image. A path or link that leads out of the folder is refused."""
         name = self._files[side][pair_id]
         if not name:
             raise UserError(f"Pair {pair_id} has no `{side}` image in {self.path / 'pairs.csv'}.")
@@ -106,8 +106,8 @@ class PairSet:
     def absent(self) -> dict[str, str]:
         """The pairs with a file that `file` refuses, and why. Listing each folder once spares most files a check."""
         plain, problems = cache(self._plain_files), {}
-        for side, names in self._files.items():
-            for pair_id, name in names.items():
+        for side in "edited", "factual":
+            for pair_id, name in self._files[side].items():
                 folder, slash, file = name.rpartition("/")
                 if (name or side == "edited") and file not in plain(folder + slash):
                     try:

@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from cfvision.audit import read_predictions
-from cfvision.audit.pair_quality import audit_pairs
+from cfvision.audit.result import audit_pairs
 from cfvision.config.migrations import format_1_part_versions, later_corrections, upgrade_info, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
 from cfvision.config.settings import validate
@@ -193,6 +193,8 @@ def schema_keywords(schema: Schema) -> dict[str, Any]:
     labels: dict[str, Any] = {"classes": schema.classes} if schema.classes else {"regression": True}
     if len(schema.classes) == 2:
         labels |= {"positive": schema.positive_class, "score_of": schema.classes[1]}
+    if len(schema.group_columns) > 1:
+        labels["attributes"] = dict(zip(schema.group_columns, zip(*schema.group_values, strict=True), strict=True))
     return labels | {"groups": schema.groups, "command_line": True}
 
 

@@ -21,7 +21,7 @@ def frame():
 def test_the_few_metrics_that_matter_come_first_and_the_rest_on_request(frame, tmp_path, command):
     frame.to_csv(tmp_path / "p.csv", index=False)
     shown, everything = command("audit", tmp_path / "p.csv"), command("audit", tmp_path / "p.csv", "--all")
-    names = [line.split("  ")[0] for line in shown.splitlines()[2:6]]
+    names = [line.split("  ")[0] for line in shown.partition("\nMetric ")[2].splitlines()[1:5]]
     assert names == ["Accuracy ↑", "Worst-group accuracy ↑", "CD ↓", "DEO ↓"]
     assert "28 cells have under 30 samples" in shown and "`cfvision edit`" in shown
     assert max(map(len, shown.splitlines())) < 130

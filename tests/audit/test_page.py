@@ -58,7 +58,7 @@ def test_only_an_audits_own_files_are_replaced(command, tmp_path):
     page_of(command, by_hand(), tmp_path)
     page_of(command, by_hand()[:4], tmp_path)
     (edited := tmp_path / "out" / "predictions.csv").write_text("my notes")
-    assert "no audit wrote" in command.error("audit", tmp_path / "given.csv", "--out", tmp_path / "out")
+    assert "--out" in command.error("audit", tmp_path / "given.csv", "--out", tmp_path / "out")
     assert edited.read_text() == "my notes"
     assert "has no images" in command.error("audit", tmp_path / "given.csv", "--out", tmp_path / "new", "--photographs")
 
@@ -67,4 +67,21 @@ def test_the_audited_file_is_never_replaced(command, tmp_path):
     page_of(command, by_hand(), tmp_path)
     own = tmp_path / "out" / "predictions.csv"
     assert "overwrite the input" in command.error("audit", own, "--out", own.parent)
-    assert "Compare its predictions" in command.error("compare", own.parent, own)
+    assert str(own) in command.error("compare", own.parent, own)
+
+
+def test_the_page_names_its_columns_and_no_folder_or_wrong_attribute(command, tmp_path):
+    ids = ["/home/Ann Lee/a.jpg", "b", r"C:\Users\Ann Lee\c.jpg", "d", "e"]
+    frame = by_hand().assign(id=ids, group=["blond", "blond", "dark", "dark", "dark"])
+    frame = frame.rename(columns={"group": "hair", "target": "smile"})
+    page = page_of(command, frame, tmp_path, "--group", "hair", "--target", "smile")
+    assert "smile by hair" in page and "a.jpg" in page and "c.jpg" in page
+    assert not any(text in page for text in ("Ann Lee", str(tmp_path), "of hair", "→"))
+
+
+def test_each_side_shows_the_threshold_that_it_met(command, tmp_path):
+    page = page_of(command, by_hand().assign(threshold=0.1, cf_threshold=0.3, cf_reference_threshold=0.5), tmp_path)
+    assert sorted(re.findall(r"threshold (\S+)</small>.*?threshold ([\d.]+)", page, re.DOTALL)) == [
+        ("0.100", "0.300"),
+        ("0.500", "0.300"),
+    ]

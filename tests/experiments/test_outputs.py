@@ -57,11 +57,12 @@ def write_run(folder, test, val=None, achieved=None, **info):
     (test if val is None else val).to_csv(folder / "val_predictions.csv", index=False)
     values = [[name] for name in test["group"].unique()]
     schema = {"target": "Smiling", "classes": ["0", "1"], "group_columns": ["Male"], "group_values": values}
-    info = {"task": {"schema": schema}, "notes": ["written by hand"], "pair_notes": []} | info
+    info = {"task": {"schema": schema}, "notes": ["written by hand"], "fingerprint": {}} | info
     (folder / "run.json").write_text(json.dumps({"format": FORMAT, **info}))
     counts = {"val": {"n": len(test if val is None else val)}, "test": {"n": len(test)}}
     metrics = {"format": FORMAT, **counts, "achieved": achieved or {"val": {}, "test": {}}}
     (folder / "metrics.json").write_text(json.dumps(metrics))
+    (folder / "config.yaml").write_text("format: 1\ndata: {name: toy}\npairs: []\n")
     (folder / "done").touch()
 
 
@@ -114,8 +115,8 @@ def draw(monkeypatch, tmp_path):
     """Draw one of a table's figures, and return it as it was saved."""
 
     def figure_of(out, settings):
-        saved, save = [], canvas.save_captioned
-        monkeypatch.setattr(canvas, "save_captioned", lambda *args: (save(*args), saved.append(args[0])))
+        saved, save = [], canvas.style.save
+        monkeypatch.setattr(canvas.style, "save", lambda *args: (save(*args), saved.append(args[0])))
         build(settings, TableFigure, "figures").draw(Results.open(out), tmp_path / "figure.png")
         return saved[0]
 
@@ -330,10 +331,8 @@ def test_a_runs_audit_names_its_cells_and_puts_the_quality_of_its_pairs_beside_c
         predictions().assign(unseen_prediction=1),
         data={"pairs": PAIRS, "unseen_pairs": unseen},
         pair_notes=["counterfactual pairs: The editor blurs faces"],
-        reviews={},
     )
-    (tmp_path / "run" / "config.yaml").write_text("format: 1\ndata: {name: celeba}\npairs: []\n")
     shown = command("audit", tmp_path / "run")
-    for words in [*ABOUT_PAIRS, "Male=0 × Smiling=1, with 50", "CD, unseen editor", "(sketcher) were not screened"]:
+    for words in [*ABOUT_PAIRS, "Male=0 on Smiling=1", "CD, unseen editor", "(sketcher) were not screened"]:
         assert words in shown
     assert command.json("audit", tmp_path / "run")["pair_quality"] == {"pairs": PAIRS, "unseen_pairs": unseen}

@@ -47,11 +47,12 @@ def write_run(folder, errors):
         frame["cf_prediction"] = frame["target"]
         frame["prediction"] = frame["target"].where(frame.index >= wrong, 0)
         frame.to_csv(folder / name, index=False)
-    info = {"task": {"schema": SCHEMA}, "notes": ["written by hand"], "pair_notes": []}
+    info = {"task": {"schema": SCHEMA}, "notes": ["written by hand"], "fingerprint": {}}
     (folder / "run.json").write_text(json.dumps({"format": FORMAT, **info}))
     (folder / "metrics.json").write_text(
         json.dumps({"format": FORMAT, "val": {"n": 80}, "test": {"n": 80}, "achieved": {"val": {}, "test": {}}})
     )
+    (folder / "config.yaml").write_text("format: 1\ndata: {name: toy}\npairs: []\n")
     (folder / "done").touch()
 
 

@@ -129,8 +129,8 @@ def test_an_audit_is_told_how_far_the_review_got(make_folder, load, command, tmp
     load(path, {ids[3]: "+++", ids[4]: "---", ids[5]: "++"})
     command("review", "export", path, "--out", out := tmp_path / "out")
     assert [attach_pairs(manifest, [source]).twins["cf"].origin for source in (path, out)] == [
-        "reviewed: 1 of 3 validation and test edits kept, and 1 still undecided",
-        "reviewed: 1 of 4 edits kept, and 2 still undecided",
+        f"reviewed: {counts} still undecided; the decided ones may not be a random sample"
+        for counts in ("1 of 3 validation and test edits kept, and 1", "1 of 4 edits kept, and 2")
     ]
     manifest.frame.loc[0, "split"] = "val"
     joined = attach_pairs(manifest, [out, make_folder(ids[:1], {"attribute": "Male"}, "other")]).twins["cf"]

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from cfvision.audit import style
 from cfvision.audit.flags import flag_notes, marked, setting_title
-from cfvision.audit.style import GREY, STYLE, Style, method_styles, save_captioned
+from cfvision.audit.style import GREY, STYLE, Style, method_styles
 from cfvision.experiments.results import Results
 
 
@@ -32,7 +33,7 @@ def panels(
 
 def save(figure: Figure, results: Results, path: Path) -> None:
     """Write a figure with the table's flags and the notes on its data, since its file travels without the report."""
-    save_captioned(figure, [*flag_notes(results.table), *results.data_notes], path, results.warning)
+    style.save(style.captioned(figure, [*flag_notes(results.table), *results.data_notes], results.warning), path)
 
 
 def styles(results: Results) -> dict[str, Style]:

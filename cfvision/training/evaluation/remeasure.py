@@ -31,15 +31,23 @@ SCORE = re.compile(r"(?!.*(probability|deferral)_)(\w+_)?score")  # That of a sa
 
 
 def audit_on_pairs(
-    folder: RunFolder, pairs: Sequence[Path], root: Path | None, split: str = "test", **keywords: Any
+    folder: RunFolder,
+    pairs: Sequence[Path],
+    root: Path | None,
+    split: str = "test",
+    required: bool = True,
+    **keywords: Any,
 ) -> dict[str, Any]:
-    """Audit a split with these pairs in place of the run's own. `predictions` names the file that this adds to it."""
+    """Audit a split with these pairs in place of the run's own. `predictions` names the file that this adds to it.
+
+    If pairs are `required`, folders that hold none of this split are refused.
+    """
     trained = TrainedModel.load(folder.path)
     plain = reload_data(folder, trained.config, root)
     paired = attach_pairs(plain, pairs)
     given = {role for role, twins in paired.twins.items() if twins is not plain.twins.get(role)}
     manifest = paired.take(plain.rows(split))
-    if not any(len(manifest.twins[role].rows) for role in given):
+    if required and not any(len(manifest.twins[role].rows) for role in given):
         raise UserError(
             f"These folders hold no usable pair of the run's {split} split (after a review, only kept pairs count)."
         )

@@ -9,6 +9,7 @@ from cfvision.audit.names import cell_name, with_names
 from cfvision.audit.pair_quality import quality_notes
 from cfvision.errors import some
 from cfvision.training.config import RunConfig
+from cfvision.training.evaluation.current import current_audit
 from cfvision.training.export.check import check_sentence
 from cfvision.training.folder import RunFolder
 from cfvision.utils.markdown import escape, table
@@ -85,7 +86,7 @@ def model_card(folder: RunFolder, config: RunConfig, about: dict[str, Any], desc
 
 def _audit(folder: RunFolder) -> list[str]:
     schema = folder.schema()
-    result = with_names(folder.audit(), schema.target, schema.group_columns, schema.group_values)
+    result = with_names(current_audit(folder).result, schema.target, schema.group_columns, schema.group_values)
     scope = f"These are the run's figures on {result['n']:,} test samples and {result['pairs']:,} counterfactual pairs."
     if "deferral" in result:
         scope += " They are those of the model and its decision-maker as one system. The file holds the model alone."
