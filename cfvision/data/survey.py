@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.fft import dctn
 
-from cfvision.data.inputs.cache import cached_array, decode_all
+from cfvision.data.inputs.cache import cached_rows
 from cfvision.data.inputs.sources import Encoded, ImageSource, Pixels, Source
 from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.errors import UserError, some
@@ -119,12 +119,11 @@ def near_copies(images: ImageSource, splits: NDArray[np.object_]) -> list[tuple[
 
 
 def _thumbnails(images: ImageSource) -> NDArray[np.uint8]:
-    def thumbnail(row: int, side: int) -> NDArray[np.uint8]:
+    def thumbnail(row: int) -> NDArray[np.uint8]:
         with suppress(UserError):
-            image = images.image(row, least_side=4 * side) if isinstance(images, Encoded) else images.image(row)
-            return np.asarray(image.convert("L").resize((side, side), Image.Resampling.BILINEAR))
-        return np.zeros((side, side), np.uint8)
+            image = images.image(row, least_side=4 * SIDE) if isinstance(images, Encoded) else images.image(row)
+            return np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+        return np.zeros((SIDE, SIDE), np.uint8)
 
-    key, count = ("thumbnails", stable_hash(images.hashes), getattr(images, "white", None)), len(images)
-    stored = cached_array(key, (count, SIDE, SIDE), np.uint8, lambda file: decode_all(thumbnail, count, SIDE, file))
-    return stored(np.arange(count))
+    key = "thumbnails", stable_hash(images.hashes), getattr(images, "white", None)
+    return cached_rows(key, thumbnail, len(images), SIDE**2).reshape(-1, SIDE, SIDE)

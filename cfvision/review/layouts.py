@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cfvision.data.datasets import lfw_lists
+from cfvision.data.datasets.lfw import image_path
 from cfvision.data.pairs import authors
 from cfvision.errors import UserError, fold, some
 from cfvision.review.pairs import CELL_COLUMNS, PairSet
@@ -59,7 +59,7 @@ def write_layout(pairs: PairSet, labels: pd.DataFrame, layout: str, out: Path) -
         lines += ["\t".join([i.rpartition("_")[0].replace("_", " "), "1", *row]) for i, row in rows]
     write_text(folder / listing, "\n".join(lines) + "\n")
     for pair_id in labels.index:
-        name = pair_id if layout == "celeba-cf" else lfw_lists.image_path(pair_id)
+        name = pair_id if layout == "celeba-cf" else image_path(pair_id)
         copy(pairs.file(pair_id, "edited"), folder / f"{edits}{_attribute(pairs)}" / name)
         copy(pairs.file(pair_id, "factual"), folder / factual / name)
 

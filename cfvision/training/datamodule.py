@@ -170,7 +170,7 @@ class FairDataModule(LightningDataModule):
         if not len(rows):
             raise UserError(f"The data has no {split} split.")
         batches = SplitBatches(self.manifest, maker.readers, rows, roles, self._device, maker.rank, maker.world)
-        return self._loader(batches, SameOnAllDevices(len(batches)))
+        return self._loader(batches, SameOnAllDevices(len(batches)), persistent=split == "val")
 
     def _workers(self, readers: Readers) -> int:
         return pick_workers(self.config.machine, self._device, self.manifest.inputs.are_images and not readers.features)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cfvision.data.inputs import cache
+from cfvision.data.inputs.sources import Files
 from cfvision.errors import UserError
 
 COUNT = cache.CHUNK + 11
@@ -70,3 +71,15 @@ def test_a_limit_that_is_no_number(monkeypatch):
     monkeypatch.setenv("CFVISION_CACHE_GB", "20GB")
     with pytest.raises(UserError, match="must be a number"):
         reader()
+
+
+def test_small_files_are_decoded_for_each_batch_if_their_pixels_would_outgrow_the_job(monkeypatch, tmp_path, photo):
+    paths = [tmp_path / f"{number}.jpg" for number in range(8)]
+    for number, path in enumerate(paths):
+        photo(number, path)
+    cached, rows = Files(paths).reader(256), np.arange(8)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")
+    direct = Files(paths).reader(256)
+    assert isinstance(cached, cache.MappedArray) and isinstance(direct, cache.Uncached)
+    assert np.array_equal(cached(rows), direct(rows))
+    assert cache.worth_keeping(8, 256, file_bytes=3e6)  # Large photographs are slower still to decode.

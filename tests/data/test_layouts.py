@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from cfvision.data.pairs.attach import attach_pairs
 from cfvision.errors import UserError
 
 COUNT = 40
@@ -143,6 +144,24 @@ def test_the_hubs_celeba(tmp_path, shards, load):
     shards(tmp_path / "celeba" / "img_align+identity+attr", ["train-0", "train-1", "valid-0", "test-0"], labels)
     manifest = load("celeba", tmp_path)
     assert manifest.frame.iloc[33].tolist() == ["000033.jpg", "test", 1, 0] and len(set(manifest.people)) == 20
+
+
+def test_celeba_cf_joins_the_hubs_celeba(tmp_path, shards, photo, load):
+    folder, labels = tmp_path / "celeba", {"Blond_Hair": NUMBERS % 2 == 1, "Male": NUMBERS % 3 == 1}
+    files = ["train-0", "train-1", "valid-0", "test-0"]
+    shards(folder, files, labels)
+    for place, numbers in (folder, [1, 35]), (tmp_path / "more", [2]):
+        for number in numbers:
+            photo(100 + number, place / "img_align_celeba_edited_Male" / f"{number:06}.jpg")
+    factual = photo(200, folder / "img_align_celeba_edited_original" / "000035.jpg")
+    assert load("celeba", tmp_path).twins["cf"].rows.tolist() == [1, 35]
+    twins = attach_pairs(load("celeba", tmp_path), [folder, tmp_path / "more"]).twins["cf"]
+    assert twins.rows.tolist() == [1, 2, 35] and len(set(twins.factual.hashes)) == 3
+    sides = twins.factual.reader(48)(np.arange(3)).astype(int)
+    assert np.array_equal(sides[:2], [photo(1), photo(2)]) and np.abs(sides[2] - np.asarray(factual)).mean() < 10
+    shards(folder, files, labels, path=None)
+    with pytest.raises(UserError, match="store no names"):
+        load("celeba", tmp_path)
 
 
 def test_the_hubs_fairface_and_its_wide_crop_alone(tmp_path, shards, load):

@@ -1,6 +1,7 @@
 """Labeled Faces in the Wild (Huang et al., 2007), with the attributes of Kumar et al. (2009)."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,13 +9,15 @@ import pandas as pd
 
 from cfvision.config.presets import Settings
 from cfvision.data.dataset import DataSet, Samples, subset_note
-from cfvision.data.datasets.lfw_lists import image_path, read_attributes, read_people
-from cfvision.data.inputs.sources import Files
-from cfvision.data.pairs.authors import lfw_edits
+from cfvision.data.inputs.sources import Encoded, Files
+from cfvision.data.pairs.authors import LFW_EDITS, LFW_FACTUAL, LFW_KEPT, authors_edits
+from cfvision.data.pairs.edits import Edits
 from cfvision.data.reading.locating import first_existing, locate
 from cfvision.data.reading.splits import Draw, drawn_note
 from cfvision.data.region import Faces
 from cfvision.errors import UserError, some
+from cfvision.utils.numbers import read_numbers
+from cfvision.utils.tables import parse_sheet, read_table_text
 from cfvision.utils.terminal import log
 
 SIZE = 13_143
@@ -87,3 +90,47 @@ class LFW(DataSet):
             seen |= members
             split[person.isin(members)] = name
         return split
+
+
+def lfw_edits(folder: Path, samples: pd.DataFrame, originals: Encoded) -> list[Edits]:
+    """LFW-CF, for samples with the columns `id` and `split`. The factual side must be funneled, as the edits are."""
+    found = []
+    for edits in authors_edits(folder / LFW_KEPT, LFW_EDITS, samples, _first_images, image_path):
+        if (folder / LFW_FACTUAL).is_dir():
+            edits = replace(edits, factual=Files([folder / LFW_FACTUAL / image_path(name) for name in edits.ids]))
+        elif Path(originals.name(0)).parent.parent.name not in (LFW_FACTUAL, "lfw-funneled"):
+            raise UserError(f"{folder} holds edits of funneled images. Put the folder {LFW_FACTUAL} beside them.")
+        found.append(edits)
+    return found
+
+
+def _first_images(path: Path) -> pd.Series:
+    """The authors evaluate on each person's first image."""
+    ids = read_attributes(path)["id"]
+    return ids[ids.str.endswith("_0001")]
+
+
+def read_attributes(path: Path) -> pd.DataFrame:
+    """`id` (as `First_Last_0001`), `person`, and each attribute as "0" or "1".
+
+    Columbia's file holds classifier scores, where above zero means present, and its header opens with a lone `#`.
+    """
+    text = re.sub(r"^#[\t,;]", "", read_table_text(path), flags=re.MULTILINE)
+    table, origin = parse_sheet(text, path, ("person", "imagenum"))
+    numbers = table.drop(columns="person").apply(read_numbers, args=(origin,))
+    if (blank := numbers.isna().any(axis=1)).any():
+        raise UserError(f"{path}, line {blank.idxmax()}: a value is missing.")
+    person = table["person"].str.replace(" ", "_")
+    ids = person + numbers.pop("imagenum").map("_{:04.0f}".format).astype(object)
+    return pd.concat({"id": ids, "person": person}, axis=1).join((numbers > 0).astype(int).astype(str))
+
+
+def read_people(path: Path) -> set[str]:
+    """The names in a `people*.txt` file. Its count line is often wrong, and is not used."""
+    lines = read_table_text(path).splitlines()
+    return {re.split(r"[\t,;]|\s+\d+$", line.strip())[0].strip('" ').replace(" ", "_") for line in lines}
+
+
+def image_path(sample: str) -> str:
+    """An id's file, within a folder of LFW images."""
+    return f"{sample.rpartition('_')[0]}/{sample}.jpg"

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -20,18 +21,19 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from cfvision.errors import UserError, some
-from cfvision.utils.cores import count_cores
+from cfvision.utils.cores import count_cores, job_memory
 from cfvision.utils.files import atomic, cache_folder, stable_hash, write_text
 from cfvision.utils.terminal import log, progress
 
 FORMAT = 1
-IMAGES_PER_TASK = 8
+IMAGES_PER_TASK, FILES_PER_TASK = 8, 256
 CHUNK = 32 * IMAGES_PER_TASK
 DEFAULT_LIMIT_GB = 50  # All of CelebA at 256 px takes 40.
 KEPT_BYTES = 2**28  # All of CIFAR-10 takes 184 MB.
 ABANDONED_SECONDS = 24 * 3600
+MEMORY_SHARE = 1 / 3  # The images, their twins and the twins' factual sides each have a cache.
+Compute = Callable[[int], NDArray[np.uint8]]
 Decode = Callable[[int, int], NDArray[np.uint8]]
-FILES_PER_TASK = 256
 SETTLED_SECONDS = 2  # A file system's clock may be this coarse, so a newer file could change and keep its time.
 
 
@@ -97,19 +99,42 @@ def cached_array(key: object, shape: tuple[int, ...], dtype: type, fill: Callabl
     return MappedArray(path)
 
 
-def cached_reader(decode: Decode, count: int, side: int, digest: str) -> MappedArray | Uncached:
-    """Decode every image, so that a corrupt one is named before training, and keep the pixels if they fit."""
+def cached_reader(decode: Decode, count: int, side: int, digest: str, keep: bool = True) -> MappedArray | Uncached:
+    """Decode every image, so that a corrupt one is named before training, and `keep` the pixels if they fit."""
     key, shape = (digest, PIL.__version__), (count, side, side, 3)
-    if count and _fits(int(np.prod(shape)), _path(key, shape).exists()):
+
+    def decode_all(file: BinaryIO | None) -> None:
+        _compute_rows(lambda row: decode(row, side), count, file)
+
+    if count and keep and _fits(int(np.prod(shape)), _path(key, shape).exists()):
         try:
-            return cached_array(key, shape, np.uint8, lambda file: decode_all(decode, count, side, file))
+            return cached_array(key, shape, np.uint8, decode_all)
         except CacheFull as error:
             log.info(f"{error} Decoding on the fly.")
     try:
-        cached_array((key, "checked"), (0,), np.uint8, lambda _: decode_all(decode, count, side, None))
+        cached_array((key, "checked"), (0,), np.uint8, lambda _: decode_all(None))
     except CacheFull:
-        decode_all(decode, count, side, None)
+        decode_all(None)
     return Uncached(decode, side)
+
+
+def cached_rows(key: object, compute: Compute, count: int, width: int) -> NDArray[np.uint8]:
+    """A few bytes that are computed from each image, as (count, width). A full cache only costs time."""
+    try:
+        stored = cached_array(key, (count, width), np.uint8, lambda file: _compute_rows(compute, count, file))
+        return stored(np.arange(count))
+    except CacheFull:
+        _compute_rows(compute, count, memory := io.BytesIO())
+        return np.frombuffer(memory.getvalue(), np.uint8).reshape(count, width)
+
+
+def worth_keeping(count: int, side: int, file_bytes: float) -> bool:
+    """Whether to cache the pixels of so many files, of this mean size.
+
+    Pixels that outgrow the job's memory would come from disk for every batch, where smaller files stay in memory.
+    """
+    decoded = 3 * side**2
+    return count * decoded <= MEMORY_SHARE * job_memory() or file_bytes > decoded / 2
 
 
 def _path(key: object, shape: tuple[int, ...]) -> Path:
@@ -136,13 +161,13 @@ def _fits(size: int, stored: bool) -> bool:
     return False
 
 
-def decode_all(decode: Decode, count: int, side: int, file: BinaryIO | None) -> None:
-    """Decode every image in threads, write the pixels to `file` if there is one, and name the corrupt ones."""
+def _compute_rows(compute: Compute, count: int, file: BinaryIO | None) -> None:
+    """Go through the images in threads, write each result to `file` if there is one, and name the corrupt ones."""
     corrupt: list[str] = []
 
     def read(row: int) -> bytes:
         try:
-            return decode(row, side).tobytes()
+            return compute(row).tobytes()
         except UserError as error:
             corrupt.append(str(error))
             return b""

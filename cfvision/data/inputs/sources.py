@@ -1,7 +1,6 @@
 """Where a manifest's inputs come from: image files, or arrays in memory."""
 
 import hashlib
-import io
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
-from cfvision.data.inputs.cache import CacheFull, cached_array, cached_reader, decode_all, file_hashes
+from cfvision.data.inputs.cache import cached_reader, cached_rows, file_hashes, worth_keeping
 from cfvision.data.inputs.images import as_viewed, open_image, square
 from cfvision.errors import UserError, some
 from cfvision.utils.files import stable_hash
@@ -107,6 +106,9 @@ class Encoded(ImageSource):
     white: int | None = None
 
     @abstractmethod
+    def take(self, rows: Rows) -> "Encoded": ...
+
+    @abstractmethod
     def image(self, row: int, least_side: int = 0) -> Image.Image:
         """One upright RGB image. Given `least_side`, it may come as small as that, which is faster."""
 
@@ -118,19 +120,13 @@ class Encoded(ImageSource):
     def pixel_hashes(self) -> list[str]:
         """What each image is known by, however it was saved. One that cannot be read keeps the hash of its bytes."""
 
-        def digest(row: int, side: int) -> NDArray[np.uint8]:
+        def digest(row: int) -> NDArray[np.uint8]:
             with suppress(UserError):
                 image = self.image(row)
                 return np.frombuffer(hashlib.sha256(str(image.size).encode() + image.tobytes()).digest(), np.uint8)
             return np.zeros(32, np.uint8)
 
-        key, count = ("pixels", stable_hash(self.hashes), self.white, PIL.__version__), len(self)
-        try:
-            stored = cached_array(key, (count, 32), np.uint8, lambda file: decode_all(digest, count, 0, file))
-            digests = stored(np.arange(count))
-        except CacheFull:
-            decode_all(digest, count, 0, memory := io.BytesIO())
-            digests = np.frombuffer(memory.getvalue(), np.uint8).reshape(count, 32)
+        digests = cached_rows(("pixels", stable_hash(self.hashes), self.white, PIL.__version__), digest, len(self), 32)
         return [found.tobytes().hex() if found.any() else self.hashes[row] for row, found in enumerate(digests)]
 
     @cached_property
@@ -171,8 +167,45 @@ class Files(Encoded):
     def image(self, row: int, least_side: int = 0) -> Image.Image:
         return open_image(Path(self.paths[row]), self.white, least_side=least_side)
 
+    def reader(self, side: int) -> Reader:
+        digest, probed = self.digest, self.paths[:: max(1, len(self) // 100)]
+        file_bytes = sum(Path(path).stat().st_size for path in probed) / max(1, len(probed))
+        return cached_reader(self.pixels, len(self), side, digest, worth_keeping(len(self), side, file_bytes))
+
     def name(self, row: int) -> str:
         return self.paths[row]
+
+
+class PartlyFiles(Encoded):
+    """Stored images of another kind, with a file in place of each whose path is not empty."""
+
+    def __init__(self, images: Encoded, paths: Sequence[str]) -> None:
+        self.images, self.paths = images, list(paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Rows) -> "PartlyFiles":
+        return PartlyFiles(self.images.take(rows), [self.paths[row] for row in rows])
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        of_files = iter(file_hashes(list(filter(None, self.paths))))
+        return [next(of_files) if path else digest for path, digest in zip(self.paths, self.images.hashes, strict=True)]
+
+    def image(self, row: int, least_side: int = 0) -> Image.Image:
+        path = self.paths[row]
+        return open_image(Path(path), least_side=least_side) if path else self.images.image(row, least_side)
+
+    def name(self, row: int) -> str:
+        return self.paths[row] or self.images.name(row)
+
+
+def with_files(images: Encoded, paths: Sequence[str]) -> Encoded:
+    """The images, with a file in place of each whose path is not empty."""
+    if isinstance(images, Files):
+        return Files([path or original for path, original in zip(paths, images.paths, strict=True)])
+    return PartlyFiles(images, paths)
 
 
 class Photographs(ImageSource):

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cfvision.data.datasets.celeba import celeba_edits
+from cfvision.data.datasets.lfw import lfw_edits
 from cfvision.data.inputs.copies import require_twins_apart
-from cfvision.data.inputs.sources import Files
+from cfvision.data.inputs.sources import Encoded, Files, PartlyFiles, with_files
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS, celeba_edits, lfw_edits
+from cfvision.data.pairs.authors import CELEBA_EDITS, LFW_EDITS
 from cfvision.data.pairs.checks import require_fitting
 from cfvision.data.pairs.edits import NOT_REVIEWED, Edits, attach
 from cfvision.data.pairs.folder import INFO, REVIEW, SCREENING, TABLE, PairFolder
@@ -63,7 +65,7 @@ def _authors(manifest: Manifest, folder: Path) -> list[Edits]:
     places = [folder, folder / "celeba", folder / "lfw-py"]
     if named:
         places.insert(0, folder.parent)
-    if folder.is_dir() and isinstance(files := manifest.inputs, Files):
+    if folder.is_dir() and isinstance(files := manifest.inputs, Encoded):
         read = lfw_edits if "person" in manifest.attributes else celeba_edits
         for place in places:
             if found := [edits for edits in read(place, manifest.frame, files) if edits.ids]:
@@ -91,8 +93,7 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         use &= ~training | table["id"].isin(_passed(folder))
     table = table[use]
     edited = Files([path / name for name in table["edited"]])
-    inputs = _own_files(manifest, table["id"][table["factual"] == ""]) if table["factual"].any() else {}
-    factual = [inputs.get(sample) or path / name for sample, name in zip(table["id"], table["factual"], strict=True)]
+    factual = [str(path / name) if name else "" for name in table["factual"]]
     sources = list(table["source_hash"])
     edits = Edits(
         role=folder.info["role"],
@@ -100,7 +101,7 @@ def _pair_folder(manifest: Manifest, path: Path, screened: bool) -> Edits:
         ids=list(table["id"]),
         edited=edited,
         values=list(table["value"]),
-        factual=Files(factual) if table["factual"].any() else None,
+        factual=_factual_side(manifest, list(table["id"]), factual) if any(factual) else None,
         origin=origin,
         folders=(describe_folder(manifest, folder),),
         copies_inputs=all(sources) and sources == manifest.inputs.take(manifest.find(table["id"])).hashes,
@@ -153,12 +154,14 @@ def _passed(folder: PairFolder) -> set[str]:
     return set(scores["id"][scores["passed"].str.lower() == "true"])
 
 
-def _own_files(manifest: Manifest, ids: Sequence[str]) -> dict[str, str]:
-    """The samples' own image files, for pairs that have no factual image beside others that do."""
-    if len(ids) and not isinstance(manifest.inputs, Files):
-        raise UserError(f"These pairs have no factual image, though others do: {some(ids)}.")
-    rows = manifest.find(ids)
-    return {sample: manifest.inputs.name(row) for sample, row in zip(ids, rows, strict=True)}
+def _factual_side(manifest: Manifest, ids: list[str], paths: list[str]) -> Encoded:
+    """These files, with the sample's own image for a pair whose path is empty."""
+    if all(paths):
+        return Files(paths)
+    if not isinstance(manifest.inputs, Encoded):
+        lacking = [sample for sample, path in zip(ids, paths, strict=True) if not path]
+        raise UserError(f"These pairs have no factual image, though others do: {some(lacking)}.")
+    return with_files(manifest.inputs.take(manifest.find(ids)), paths)
 
 
 def _join(manifest: Manifest, parts: list[Edits]) -> Edits:
@@ -176,12 +179,13 @@ def _join(manifest: Manifest, parts: list[Edits]) -> Edits:
     for part in parts:
         rows = range(len(part.ids))
         edited += map(part.edited.name, rows)
-        factual += map(part.factual.name, rows) if part.factual else _own_files(manifest, part.ids).values()
+        factual += part.factual.paths if isinstance(part.factual, Files | PartlyFiles) else [""] * len(rows)
         values += part.values or [""] * len(rows)
     attribute, origin = next(iter(attributes), None), _joint_origin(manifest, parts)
     folders = tuple(folder for part in parts for folder in part.folders)
     copies = all(part.copies_inputs for part in parts)
-    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, Files(factual), origin, folders, copies)
+    originals = _factual_side(manifest, list(ids), factual)
+    return Edits(parts[0].role, attribute, list(ids), Files(edited), values, originals, origin, folders, copies)
 
 
 def _joint_origin(manifest: Manifest, parts: list[Edits]) -> str:
