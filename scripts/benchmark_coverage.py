@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from cfvision.audit.comparison import compare_encoded
 from cfvision.audit.result import audit, encode
+from cfvision.audit.statistics.comparison import compare_encoded
 from cfvision.utils.terminal import print_table
 
 POPULATION = 2000  # People for each group.

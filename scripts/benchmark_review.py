@@ -28,9 +28,9 @@ import numpy as np
 import pandas as pd
 
 from cfvision.review.demo import draw_pairs
-from cfvision.review.order import Order
 from cfvision.review.pairs import PairSet
 from cfvision.review.store import Vote, writing
+from cfvision.review.web.task_queue import Order
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import print_table
 

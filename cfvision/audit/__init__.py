@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from cfvision.audit.columns import read_predictions
+from cfvision.audit.reading.columns import read_predictions
 from cfvision.audit.result import AuditResult, audit
 
 __all__ = ["audit", "read_predictions"]

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from textwrap import fill
-from typing import Any
 
-from cfvision.audit.flags import cell_warnings
+from cfvision.audit.flags import cell_warnings, quality_notes
 from cfvision.audit.glossary import (
     AMOUNTS,
     ARROWS,
@@ -18,16 +17,15 @@ from cfvision.audit.glossary import (
     direction,
     label,
     meaning,
+    named,
     scale,
+    subject,
 )
-from cfvision.audit.names import named, subject
-from cfvision.audit.pair_quality import quality_notes
-from cfvision.audit.verdict import deo_sentence, verdict
+from cfvision.audit.verdict import Result, deo_sentence, verdict
 from cfvision.errors import some
 from cfvision.utils.terminal import print_table
 
-Result = Mapping[str, Any]
-Listing = tuple[list[str], list[list[str]], str]
+TitledRows = tuple[list[str], list[list[str]], str]
 """A table's header, rows and title."""
 MOST_ROWS, MOST_SAMPLES = 60, 10
 LINE = 120
@@ -84,7 +82,7 @@ def notes(result: Result) -> list[str]:
     return found if result["pairs"] else [*found, NO_PAIRS]
 
 
-def metric_table(result: Result, names: Sequence[str]) -> Listing:
+def metric_table(result: Result, names: Sequence[str]) -> TitledRows:
     """Those of these metrics that are worth a row."""
     title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs"
     if result.get("positive") is not None:
@@ -100,7 +98,7 @@ def metric_table(result: Result, names: Sequence[str]) -> Listing:
     return ["Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)"], rows, title
 
 
-def group_table(result: Result) -> Listing:
+def group_table(result: Result) -> TitledRows:
     """A row for each group."""
     if result["regression"]:
         groups, titles = result["cells"], {"mean_prediction": "Mean prediction", "mean_residual": "Mean residual"}
@@ -261,7 +259,7 @@ def print_comparison(result: Result) -> None:
         print("", *lines, sep="\n")
 
 
-def difference_table(result: Result) -> Listing:
+def difference_table(result: Result) -> TitledRows:
     """A comparison's metrics."""
     title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs in both{_sampling_text(result)}"
     names = [name for name in RATES | AMOUNTS if name in result and result[name]["value"] is not None]

@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.names import cell_name
-from cfvision.audit.pair_quality import has_lost_edits
+from cfvision.audit.glossary import cell_name
 from cfvision.errors import some
 
 SMALL_CELL = 30
-Record = Mapping[Any, Any]
+Figures = Mapping[Any, Any]
+# The keys of a run's `data` that describe pairs, and what their edits are called.
+KINDS = {"pairs": "the edits behind CD", "unseen_pairs": "the unseen editor's edits"}
+MOST_CELLS = 8
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ FLAG_COLUMNS = [flag.column for flag in FLAGS]
 UNRANKED = [flag.column for flag in FLAGS if not flag.ranked]
 
 
-def audit_flags(result: Record) -> dict[str, bool]:
+def audit_flags(result: Figures) -> dict[str, bool]:
     """The flags that one audit raises, by column."""
     deferral = result.get("deferral", {})
     return {
@@ -62,7 +64,7 @@ def audit_flags(result: Record) -> dict[str, bool]:
     }
 
 
-def cell_warnings(result: Record) -> list[str]:
+def cell_warnings(result: Figures) -> list[str]:
     """A clause each on an audit's cells that are empty, that have few samples, and that have few pairs."""
     found, cells = [], result["cells"]
     if empty := [cell_name(cell) for cell in cells if not cell["n"]]:
@@ -87,22 +89,22 @@ def cell_warnings(result: Record) -> list[str]:
     return found
 
 
-def flags_of(*rows: Record) -> list[Flag]:
+def flags_of(*rows: Figures) -> list[Flag]:
     """The flags of any of these rows, whose columns may hold booleans, their text from a CSV, counts or means."""
     return [flag for flag in FLAGS if any(_is_raised(row.get(flag.column, 0)) for row in rows)]
 
 
-def method_flags(*rows: Record) -> list[Flag]:
+def method_flags(*rows: Figures) -> list[Flag]:
     """The flags that stand beside the method's name."""
     return [flag for flag in flags_of(*rows) if not flag.of_data]
 
 
-def data_flags(*rows: Record) -> list[Flag]:
+def data_flags(*rows: Figures) -> list[Flag]:
     """The flags that stand beside the data's name."""
     return [flag for flag in flags_of(*rows) if flag.of_data]
 
 
-def is_ranked(row: Record) -> bool:
+def is_ranked(row: Figures) -> bool:
     """Whether a row may be called best, or put on a Pareto front."""
     return all(flag.ranked for flag in flags_of(row))
 
@@ -122,17 +124,17 @@ def with_words(name: object, flags: Sequence[Flag]) -> str:
     return f"{name} ({flag_words(flags)})" if flags else str(name)
 
 
-def marked(*rows: Record) -> str:
+def marked(*rows: Figures) -> str:
     """The method of these rows, with its marks."""
     return with_marks(rows[0]["method"], method_flags(*rows))
 
 
-def setting_name(row: Record) -> str:
+def setting_name(row: Figures) -> str:
     """A row's data set and backbone."""
     return " · ".join(str(row[key]) for key in ("data", "backbone") if pd.notna(row[key]) and row[key] != "")
 
 
-def setting_title(rows: Sequence[Record]) -> str:
+def setting_title(rows: Sequence[Figures]) -> str:
     """The data set and backbone of these rows, with their marks."""
     return with_marks(setting_name(rows[0]), data_flags(*rows))
 
@@ -157,3 +159,44 @@ def flag_notes(table: pd.DataFrame) -> list[str]:
 def _is_raised(value: object) -> bool:
     text = str(value).lower()
     return text == "true" or (text.replace(".", "", 1).isdecimal() and float(text) > 0)
+
+
+def has_lost_edits(result: Mapping[str, Any]) -> bool:
+    """Whether some planned edits gave no pair."""
+    return any(lost for pairs in result.get("pair_quality", {}).values() for lost, _ in pairs["lost"].values())
+
+
+def quality_notes(result: Mapping[str, Any]) -> list[str]:
+    """Clauses on each editor's screening and lost edits."""
+    notes = []
+    for kind, pairs in result.get("pair_quality", {}).items():
+        edits = f"{KINDS[kind]} ({pairs['editor']})" if pairs["editor"] else KINDS[kind]
+        screening = pairs["screening"] or {}
+        person = (screening.get("same_person") or {}).get("value") is not None
+        if screening:
+            shares = [f"{_share(screening['changed'])} changed the group"]
+            shares += [f"{_share(screening['same_person'])} kept the person"] if person else []
+            shares[-1] += f" and {_share(screening['target_kept'])} kept the target"
+            notes.append(f"of {edits}, {', '.join(shares)}, all model-labelled")
+        else:
+            notes.append(f"{edits} were not screened")
+        if kept := pairs.get("kept"):
+            cells = sorted(kept, key=lambda cell: kept[cell][0] / kept[cell][1])
+            which = "changed the group and kept the person" if person else "changed the group"
+            notes.append(f"the screened CD is on the scored pairs that {which}: {_by_cell(kept, cells)}")
+        if lost := {cell: counts for cell, counts in pairs["lost"].items() if counts[0]}:
+            total, planned = map(sum, zip(*pairs["lost"].values(), strict=True))
+            cells = sorted(lost, key=lambda cell: -lost[cell][0] / lost[cell][1])
+            notes.append(f"{total:,} of {planned:,} of {KINDS[kind]} were lost: {_by_cell(lost, cells)}")
+    return notes
+
+
+def _by_cell(counts: Mapping[str, list[int]], cells: list[str]) -> str:
+    return some((f"{counts[cell][0]:,} of {counts[cell][1]:,} in {cell}" for cell in cells), MOST_CELLS)
+
+
+def _share(figure: Mapping[str, float | None] | None) -> str:
+    if not figure or figure["value"] is None:
+        return "an unknown share"
+    low, high = figure["low"], figure["high"]
+    return f"{figure['value']:.1%}" + ("" if low is None or high is None else f" ({100 * low:.1f} to {100 * high:.1f})")

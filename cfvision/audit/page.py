@@ -1,4 +1,4 @@
-"""An audit as one HTML page that loads nothing and runs nothing."""
+"""An audit as one HTML page that loads nothing and runs nothing, in a folder with its predictions and its JSON."""
 
 import io
 from base64 import b64encode
@@ -12,15 +12,29 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
-from cfvision.audit.columns import numbers
-from cfvision.audit.design import cross_count
 from cfvision.audit.display import LEADING, MOST_ROWS, figure_text, notes, sentence, warnings
 from cfvision.audit.flags import SMALL_CELL, audit_flags, flags_of
-from cfvision.audit.glossary import AMOUNTS, BESIDE_CD, RATES, direction, label, meaning, scale
-from cfvision.audit.names import cell_name, named, subject
-from cfvision.audit.predictions import Predictions
-from cfvision.audit.samples import Samples
-from cfvision.audit.verdict import deo_sentence, edited_attribute, verdict
+from cfvision.audit.glossary import (
+    AMOUNTS,
+    BESIDE_CD,
+    RATES,
+    cell_name,
+    direction,
+    label,
+    meaning,
+    named,
+    scale,
+    subject,
+)
+from cfvision.audit.reading.columns import numbers
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.reading.samples import Sampling
+from cfvision.audit.statistics.design import cross_count
+from cfvision.audit.verdict import Result, deo_sentence, edited_attribute, verdict
+from cfvision.utils.files import json_text
+from cfvision.utils.guard import require_replaceable, write_guarded
+from cfvision.utils.tables import table_text
+from cfvision.utils.terminal import log
 from cfvision.utils.vocabulary import MISSING, Vocabulary
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -31,9 +45,9 @@ PICTURE_SIDE, JPEG_QUALITY = 224, 88
 MOST_TILES = 2000  # With more cells, each is a dot in an image.
 FULL_COLOUR = 0.3  # How far from its class's accuracy a cell has the deepest colour.
 BELOW, ABOVE, NO_SAMPLES = (240, 140, 70), (110, 170, 225), (225, 225, 225)
-Result = Mapping[str, Any]
 Pictures = Callable[[str], tuple[Image.Image, Image.Image]]
 """From a sample's id to the unedited and the edited side of its pair."""
+PAGE, PREDICTIONS, FIGURES = FILES = "audit.html", "predictions.csv", "audit.json"
 
 
 @dataclass(frozen=True)
@@ -49,7 +63,7 @@ class Gallery:
     terms: str = ""
 
 
-def audit_page(result: Result, samples: Samples, table: pd.DataFrame, title: str, gallery: Gallery) -> str:
+def audit_page(result: Result, samples: Sampling, table: pd.DataFrame, title: str, gallery: Gallery) -> str:
     """The page for an audit.
 
     Args:
@@ -220,3 +234,34 @@ def _data_address(image: Image.Image, kind: str) -> str:
     file = io.BytesIO()
     image.save(file, kind, quality=JPEG_QUALITY)
     return f"data:image/{kind.lower()};base64,{b64encode(file.getvalue()).decode()}"
+
+
+def describe_data(name: str, split: str, target: str, columns: list[str], values: list[list[str]]) -> dict[str, Any]:
+    """The key `data` of a result: what was measured, and the groups' columns and values, which name them."""
+    return {"data": {"name": name, "split": split, "target": target, "group_columns": columns, "group_values": values}}
+
+
+@dataclass(frozen=True)
+class AuditFolder:
+    """Where an audit is written."""
+
+    path: Path
+
+    def require_writable(self, *inputs: Path) -> "AuditFolder":
+        """Refuse a folder in which an audit would replace one of its inputs, or a file of the user's."""
+        require_replaceable(*(self.path / name for name in FILES), inputs=inputs)
+        return self
+
+    def write(
+        self, result: Mapping[str, Any], data: Sampling, table: pd.DataFrame, title: str, gallery: Gallery | None = None
+    ) -> None:
+        """Write an audit's result, its page, and the table of predictions that `data` encodes."""
+        texts = {
+            PREDICTIONS: table_text(table),
+            FIGURES: json_text(result),
+            PAGE: audit_page(result, data, table, title, gallery or Gallery()),
+        }
+        self.require_writable()
+        for name, text in texts.items():
+            write_guarded(self.path / name, text)
+        log.info(f"The page is {self.path / PAGE}, with the predictions and the JSON beside it.")

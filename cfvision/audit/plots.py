@@ -1,29 +1,57 @@
-"""One metric against another, with a point for each method."""
+"""The plot of one metric against another, and the look that all plots share: markers, axes, legends and captions."""
 
+import io
 import math
 import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import rc_context
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cfvision.audit import style
 from cfvision.audit.flags import flag_notes, is_ranked, marked, setting_title
-from cfvision.audit.glossary import HIGHER_IS_BETTER
-from cfvision.audit.placement import label_points
-from cfvision.audit.style import Style, spans, table_column
+from cfvision.audit.glossary import AMOUNTS, HIGHER_IS_BETTER, RATES, SUMS, direction, heading, scale
 from cfvision.errors import UserError, choose, some
+from cfvision.utils.files import atomic
 
 FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "eps")
 MAX_PANELS = 60
 MAX_METHODS = 100
 MOST_LABELS = 12  # In a panel with more points, only those on the front are labelled.
-FRONT: Style = {"color": style.GREY, "linewidth": 1, "linestyle": "--", "marker": "o", "ms": 12, "mfc": "none"}
+Style = dict[str, Any]
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "pdf.fonttype": 42,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "grid.color": "#eeeeee",
+}
+# Okabe and Ito's colours, then three of Tol's. With 11 markers, 110 methods each have a pair of their own.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#332288")
+MARKERS = "os^DvPX<>p*"
+GREY = "#555555"
+FRONT: Style = {"color": GREY, "linewidth": 1, "linestyle": "--", "marker": "o", "ms": 12, "mfc": "none"}
+CAPTION_POINTS, CAPTION_LETTERS_PER_INCH, LEGEND_LETTERS_PER_INCH = 7.5, 17, 14
+DISTANCES = (8, 15, 24, 36, 50, 68, 90, 120)  # From a point to its label, in typographic points.
+DIRECTIONS = 24
+MARKER_RADIUS = 6
+FONT_SIZE = 8.5
+# What a position costs, beside its distance.
+OVERLAP, LINE_THROUGH_LABEL, NEAR_OTHER_POINT = 1000, 30, 15
 
 
 def tradeoff_plot(table: pd.DataFrame, path: Path | str | None = None, x: str = "cd", y: str = "deo") -> Figure:
@@ -45,9 +73,9 @@ def tradeoff_plot(table: pd.DataFrame, path: Path | str | None = None, x: str = 
     table = table.rename(columns={_column(table, name): name for name in ("data", "backbone", "method")})
     about = table.reindex(columns=["data", "notes"]).dropna().drop_duplicates().to_numpy()
     notes = [*flag_notes(table), *(f"{data}: {text}." for data, text in about if text)]
-    figure = style.captioned(tradeoff_figure(table, x, y), notes)
+    figure = captioned(tradeoff_figure(table, x, y), notes)
     if path is not None:
-        style.save(figure, Path(path))
+        write_figure(figure, Path(path))
     return figure
 
 
@@ -63,16 +91,16 @@ def tradeoff_figure(
             f"A plot takes 1 to {MAX_PANELS} panels of up to {MAX_METHODS} methods; "
             f"this table has {len(panels):,} of up to {most:,}."
         )
-    styles = styles or style.method_styles(table["method"])
+    styles = styles or method_styles(table["method"])
     strip = "accuracy" not in (x, y) and bool(table_column(table, "accuracy").notna().any())
-    spread, per_panel = style.has_spread(table, (x, y)), 2 if strip else 1
+    spread, per_panel = has_spread(table, (x, y)), 2 if strip else 1
     across = math.ceil(math.sqrt(len(panels) / per_panel))
     down, height = math.ceil(len(panels) / across), max(3.5, 1 + 0.18 * most)
     width = max(4.6, 1.1 * height)
     if strip:
         width += 2.3 + 0.07 * table["method"].astype(str).str.len().max()
-    with rc_context(style.STYLE):
-        figure = style.Plot(figsize=(across * width, down * height), layout="constrained")
+    with rc_context(STYLE):
+        figure = Plot(figsize=(across * width, down * height), layout="constrained")
         FigureCanvasAgg(figure)
         grid = figure.add_gridspec(down, across * per_panel, width_ratios=[2.3, 1] * across if strip else None)
         drawn = []
@@ -85,8 +113,8 @@ def tradeoff_figure(
         if most > MOST_LABELS and not strip:
             for method, rows in table.groupby("method", sort=False):
                 keys.append(Line2D([], [], linestyle="", label=marked(*rows.to_dict("records")), **styles[str(method)]))
-        style.add_legend(figure, [*keys, style.bar_key(table, (x, y)), style.hollow_key(table)])
-        style.fix_layout(figure)  # Labels are placed in pixels.
+        add_legend(figure, [*keys, bar_key(table, (x, y)), hollow_key(table)])
+        fix_layout(figure)  # Labels are placed in pixels.
         for axes, points in drawn:
             named = points["front"] | (len(points) <= MOST_LABELS)
             labels, colours = points["label"].where(named, ""), [styles[own]["color"] for own in points["method"]]
@@ -113,12 +141,12 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, x: str, y: str, styles: dict[str
     for index in np.flatnonzero(defined):
         own, (left, *wide), (up, *tall) = styles[points["method"][index]], across[index], upward[index]
         axes.plot([*wide, np.nan, left, left], [up, up, np.nan, *tall], color=own["color"], linewidth=1, alpha=0.4)
-        axes.plot(left, up, **style.point_style(own, is_ranked(records[index])))
+        axes.plot(left, up, **point_style(own, is_ranked(records[index])))
     axes.plot(*_front(points).T, clip_on=False, in_layout=False, **FRONT)
     axes.set_title(setting_title(records))
     axes.margins(0.12)
-    style.finish_axis(axes, "x", x)
-    style.finish_axis(axes, "y", y)
+    finish_axis(axes, "x", x)
+    finish_axis(axes, "y", y)
     if not defined.all():
         omitted = textwrap.fill(f"Undefined, so not shown: {some(points['label'][~defined], 3)}", 55)
         axes.set_xlabel(f"{axes.get_xlabel()}\n{omitted}")
@@ -131,12 +159,12 @@ def _draw_accuracy(axes: Axes, rows: pd.DataFrame, styles: dict[str, Style], spr
     for place, (row, (value, *ends)) in enumerate(zip(records, spans(rows, "accuracy", spread), strict=True)):
         own = styles[str(row["method"])]
         axes.plot(ends, [place, place], color=own["color"], linewidth=1, alpha=0.6)
-        axes.plot(value, place, **style.point_style(own, is_ranked(row)))
+        axes.plot(value, place, **point_style(own, is_ranked(row)))
     axes.set_yticks(range(len(records)), [marked(row) for row in records])
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=4)
     axes.margins(x=0.15)
-    style.finish_axis(axes, "x", "accuracy")
+    finish_axis(axes, "x", "accuracy")
     axes.set(ylim=(len(records) - 0.5, -0.5), xlabel=axes.get_xlabel().replace(", ", ",\n"))
 
 
@@ -146,3 +174,157 @@ def _front(points: pd.DataFrame) -> np.ndarray:
 
 def _column(table: pd.DataFrame, name: str) -> str:
     return choose(name, map(str, table.columns), "column")
+
+
+class Plot(Figure):
+    """A figure that a notebook shows, though pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        with rc_context(STYLE), io.BytesIO() as file:
+            self.savefig(file, format="png", bbox_inches="tight")
+            return file.getvalue()
+
+
+def method_styles(methods: Iterable[object]) -> dict[str, Style]:
+    """A colour and a marker for each method, by its place in the list."""
+    looks = zip(dict.fromkeys(map(str, methods)), cycle(COLOURS), cycle(MARKERS))
+    return {method: {"color": colour, "marker": marker} for method, colour, marker in looks}
+
+
+def point_style(style: Style, ranked: bool) -> Style:
+    """A method's marker alone. It is hollow for a row that is not ranked, and whole even on an axis."""
+    hollow = {} if ranked else {"markerfacecolor": "white"}
+    return style | hollow | {"linestyle": "", "clip_on": False, "in_layout": False, "zorder": 3}
+
+
+def table_column(table: pd.DataFrame, name: str) -> pd.Series:
+    """A column as floats, with NaN for an empty cell or an absent column."""
+    return pd.to_numeric(table.get(name, pd.Series(np.nan, table.index)), errors="coerce").astype(float)
+
+
+def has_spread(table: pd.DataFrame, names: Iterable[str]) -> bool:
+    """Whether error bars show deviations over seeds. Otherwise they show intervals."""
+    return any(table_column(table, f"{name}_sd").notna().any() for name in names)
+
+
+def spans(rows: pd.DataFrame, name: str, spread: bool) -> np.ndarray:
+    """(rows, 3): each value as it is shown, and the ends of its bar."""
+    value, deviation, low, high = (table_column(rows, name + end) for end in ("", "_sd", "_low", "_high"))
+    return scale(name) * np.column_stack(
+        [value, value - deviation, value + deviation] if spread else [value, low, high]
+    )
+
+
+def bar_key(table: pd.DataFrame, names: Sequence[str]) -> Line2D | None:
+    """The legend's entry for error bars, if there are any."""
+    spread = has_spread(table, names)
+    if not spread and all(table_column(table, f"{name}_low").isna().all() for name in names):
+        return None
+    label = "±1 SD over seeds" if spread else "95% interval"
+    return Line2D([], [], marker="+", markersize=12, color=GREY, linestyle="", label=label)
+
+
+def hollow_key(table: pd.DataFrame) -> Line2D | None:
+    """The legend's entry for rows that are not ranked, if there are any."""
+    if all(map(is_ranked, table.to_dict("records"))):
+        return None
+    return Line2D([], [], color=GREY, marker="o", markerfacecolor="white", linestyle="", label="not ranked")
+
+
+def finish_axis(axes: Axes, axis: str, name: str) -> None:
+    """Title the axis `x` or `y` with a figure and its direction, and end it where that figure's values must."""
+    low, high = getattr(axes, f"get_{axis}lim")()
+    if name != "cd_excess" and (name in RATES | AMOUNTS or direction(name)):
+        low = max(low, 0)
+    if scale(name) == 100 and name not in SUMS:
+        high = min(high, 100)
+    better = f", {direction(name)} is better" if direction(name) else ""
+    axes.set(**{f"{axis}lim": (low, high), f"{axis}label": textwrap.fill(heading(name) + better, 48)})
+
+
+def add_legend(figure: Figure, keys: Iterable[Artist | None]) -> None:
+    """A legend in as many columns as fit, below the panels. The figure grows by its height."""
+    if handles := [key for key in keys if key]:
+        letters = 6 + max(len(str(handle.get_label())) for handle in handles)
+        columns = max(1, int(figure.get_figwidth() * LEGEND_LETTERS_PER_INCH / letters))
+        figure.set_figheight(figure.get_figheight() + 0.15 + 0.19 * math.ceil(len(handles) / columns))
+        figure.legend(handles=handles, loc="outside lower center", ncols=columns, frameon=False, columnspacing=1.2)
+
+
+def fix_layout(figure: Figure) -> None:
+    """Lay the figure out for the last time."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+
+
+def captioned(figure: Figure, notes: Iterable[str], warning: str = "") -> Figure:
+    """Put a figure below any warning and above its notes, since it travels alone."""
+    letters = round(CAPTION_LETTERS_PER_INCH * figure.get_figwidth())
+    caption = "\n".join(textwrap.fill(note, letters) for note in notes)
+    with rc_context(STYLE):
+        fix_layout(figure)
+        for legend in figure.legends:  # Or it would follow the page's edge down into the caption.
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
+        figure.text(0.01, -0.08 / figure.get_figheight(), caption, va="top", fontsize=CAPTION_POINTS, color="#333333")
+        figure.text(0.01, 1, warning, va="bottom", weight="bold", color="#a33000")
+    return figure
+
+
+def write_figure(figure: Figure, path: Path) -> None:
+    """Write a figure with its caption, in the format of the path's suffix."""
+    with rc_context(STYLE), atomic(path) as partial:
+        figure.savefig(partial, dpi=150, bbox_inches="tight")
+
+
+def label_points(
+    axes: Axes, points: np.ndarray, labels: Sequence[str], colours: Sequence[str], line: np.ndarray
+) -> None:
+    """Give each point (shape (n, 2), data units) the nearest free label position, with a line to a distant one.
+
+    Labels also avoid the line through the corners `line`. A point may have an empty label. The axes' size and
+    limits must be final.
+    """
+    unit = axes.figure.dpi / 72
+    centres = axes.transData.transform(points) / unit
+    frame = np.array(axes.bbox.extents) / unit
+    markers = np.hstack([centres - MARKER_RADIUS, centres + MARKER_RADIUS])
+    corners = axes.transData.transform(line) / unit
+    dots = np.linspace(corners[:-1], corners[1:], 60).reshape(-1, 2)
+    taken, lines = np.empty((0, 4)), np.hstack([dots - 0.5, dots + 0.5])
+    angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False) + np.pi / 4
+    directions = np.tile(np.column_stack([np.cos(angles), np.sin(angles)]), (len(DISTANCES), 1))
+    distances = np.repeat(DISTANCES, DIRECTIONS)
+    crowding = (np.linalg.norm(centres[:, None] - centres, axis=2) < 40).sum(axis=1)
+    for index in np.argsort(-crowding, kind="stable"):
+        if not labels[index]:
+            continue
+        text = axes.text(0, 0, labels[index], color=colours[index], fontsize=FONT_SIZE, ha="center", va="center")
+        half = np.array(text.get_window_extent().size) / unit / 2 + 1
+        anchors = centres[index] + directions * distances[:, None]
+        middles = anchors + half * np.clip(2 * directions, -1, 1)
+        boxes = np.hstack([middles - half, middles + half])
+        paths = np.linspace(centres[index], anchors, 16, axis=1)[:, 1:]
+        paths = np.concatenate([paths - 0.5, paths + 0.5], axis=2)
+        others = np.delete(markers, index, axis=0)
+        outside = (boxes[:, :2] < frame[:2]).any(axis=1) | (boxes[:, 2:] > frame[2:]).any(axis=1)
+        cost = (
+            distances
+            + OVERLAP * (_hits(boxes, taken) + _hits(boxes, others) + 2 * outside)
+            + LINE_THROUGH_LABEL * (_hits(paths, taken).any(axis=1) + 1.0 * (_hits(boxes, lines) > 0))
+            + NEAR_OTHER_POINT * (_hits(boxes + np.array([-6, -6, 6, 6]), others) > 0)
+        )
+        best = cost.argmin()
+        taken, lines = np.vstack([taken, boxes[best]]), np.vstack([lines, paths[best]])
+        middle, anchor = axes.transData.inverted().transform(np.array([middles[best], anchors[best]]) * unit)
+        text.set(position=middle, zorder=4, bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.4})
+        if distances[best] > DISTANCES[0]:
+            ends = np.transpose([points[index], anchor])
+            axes.plot(*ends, color="#222222", linewidth=0.6, linestyle=":", scalex=False, scaley=False)
+
+
+def _hits(boxes: np.ndarray, obstacles: np.ndarray) -> np.ndarray:
+    """How many obstacles each box overlaps. The last axis of both is left, bottom, right, top."""
+    boxes = boxes[..., None, :]
+    overlaps = (boxes[..., :2] < obstacles[:, 2:]) & (boxes[..., 2:] > obstacles[:, :2])
+    return np.asarray(overlaps.all(axis=-1).sum(axis=-1))

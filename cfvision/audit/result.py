@@ -1,7 +1,8 @@
-"""The audit: predictions in, a JSON-ready dictionary out."""
+"""The audit: predictions in, and out a JSON-ready dictionary, which also shows as tables in a notebook."""
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
+from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfvision.audit import classification, counterfactual, deferral, regression, scores, verdict
-from cfvision.audit.columns import Source, as_frame
-from cfvision.audit.intervals import metric
-from cfvision.audit.notebook import AuditResult
-from cfvision.audit.pair_quality import KINDS
-from cfvision.audit.predictions import Predictions
-from cfvision.audit.regression import Measurements
-from cfvision.audit.samples import Samples
-from cfvision.audit.unused import unused_columns, unused_notes
+from cfvision.audit import display
+from cfvision.audit.flags import KINDS
+from cfvision.audit.glossary import AMOUNTS, RATES, named
+from cfvision.audit.reading.columns import PredictionSource, as_frame, unused_columns, unused_notes
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.reading.samples import Sampling
+from cfvision.audit.statistics import classification, deferral, regression, scores
+from cfvision.audit.statistics.intervals import metric
+from cfvision.audit.statistics.regression import Measurements
+from cfvision.audit.verdict import verdict
+from cfvision.errors import choose
 from cfvision.utils.vocabulary import MISSING, natural_order, split_names
 
 FORMAT = 1
@@ -26,10 +29,10 @@ SECTIONS = (
     classification.accuracy_metrics,
     classification.gap_metrics,
     scores.score_metrics,
-    counterfactual.flip_metrics,
+    classification.flip_metrics,
     deferral.deferral_metrics,
     classification.cell_report,
-    verdict.worst_served,
+    classification.worst_served,
 )
 REGRESSION_SECTIONS = (regression.error_metrics, regression.group_metrics)
 # The keys that change with the grouping, and so are given for each attribute alone.
@@ -41,8 +44,50 @@ BY_GROUP = (
 )
 
 
+class AuditResult(dict[str, Any]):
+    """What `audit` and `audit_model` return."""
+
+    def to_frame(self, part: str = "metrics") -> pd.DataFrame:
+        """A row for each metric, or for each entry of a list such as `by_group`, `cells` or a comparison's `changed`.
+
+        Rates are fractions. Beside a figure in a list, such as `accuracy`, stand `accuracy_low` and `accuracy_high`.
+        """
+        lists = [key for key, entry in self.items() if isinstance(entry, list) and all(map(_is_record, entry))]
+        if (part := choose(part, ["metrics", *lists], "part")) != "metrics":
+            return pd.json_normalize(self[part], sep="_").rename(columns=lambda name: name.removesuffix("_value"))
+        metrics = {name: self[name] for name in RATES | AMOUNTS if name in self}
+        return pd.DataFrame.from_dict(metrics, orient="index", dtype=float).rename_axis("metric")
+
+    def _repr_html_(self) -> str:
+        result = named(self)
+        tables = [display.metric_table(result, display.LEADING), display.group_table(result)]
+        shown = "".join(_html_table(*table) for table in tables)
+        return _paragraphs(verdict(result)) + shown + _paragraphs(display.remarks(result))
+
+
+class ComparisonResult(AuditResult):
+    """What `compare` returns."""
+
+    def _repr_html_(self) -> str:
+        return _html_table(*display.difference_table(self)) + _paragraphs(display.comparison_remarks(self))
+
+
+def _is_record(entry: object) -> bool:
+    return isinstance(entry, dict)
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(text)}</p>" for text in texts)
+
+
+def _html_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str) -> str:
+    with pd.option_context("display.max_colwidth", None):
+        table = pd.DataFrame(rows, columns=list(header)).to_html(index=False)
+    return f"<p><b>{escape(title)}</b></p>{table}"
+
+
 def audit(
-    frame: Source = None,
+    frame: PredictionSource = None,
     *,
     positive: object = None,
     score_of: object = None,
@@ -134,7 +179,7 @@ def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any
 
 
 def encode(
-    frame: Source = None,
+    frame: PredictionSource = None,
     *,
     positive: object = None,
     score_of: object = None,
@@ -156,7 +201,7 @@ def encode(
         nulls = split_names(str(missing)) if isinstance(missing, str | int) else list(map(str, missing))
     data: Predictions | Measurements
     if regression:
-        data = Measurements.of(Samples.read(table, groups, nulls, remarks))
+        data = Measurements.of(Sampling.read(table, groups, nulls, remarks))
     else:
         data = Predictions.from_frame(table, groups, classes, positive, remarks, score_of, nulls)
     if attributes and groups is not None:

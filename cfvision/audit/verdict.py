@@ -1,78 +1,12 @@
-"""Who is served worst, and whether edits change the answer more than a placebo does: the figures, and the sentences.
-
-A group's *shortfall* is the accuracy of all other groups less its own, over all classes or within one. Its interval
-holds for all groups or cells at once, so it holds for the one that is picked. A shortfall is *clear* if that interval
-lies above 0. The worst is the largest clear one, and a small group competes with its interval's lower end alone.
-"""
+"""An audit's answer in sentences: who is served worst, and whether edits change more than a placebo does."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from cfvision.audit.design import Counts, cross_count
 from cfvision.audit.flags import SMALL_CELL
 from cfvision.audit.glossary import amount_text
-from cfvision.audit.intervals import TAIL, metric, rate_bounds, rates
-from cfvision.audit.predictions import Predictions
-from cfvision.utils.vocabulary import MISSING
 
 Result = Mapping[str, Any]
-
-
-def worst_served(data: Predictions, intervals: bool) -> dict[str, Any]:
-    """Each group's figures, and the group and the cell that fall furthest behind. Those two need intervals."""
-    count, known = len(data.groups), data.group != MISSING
-    paired = known & data.paired["cf"]
-    right = data.design[known].counts((data.target == data.prediction)[known], data.group[known], count)
-    flips, pairs = data.design[paired].counts(data.flipped["cf"][paired], data.group[paired], count)
-    undecided = data.count(data.undecided["cf"]).any(axis=1)
-    columns = {
-        "group": data.groups,
-        "n": data.sizes.sum(axis=1).tolist(),
-        "accuracy": rates(*right, intervals),
-        "pairs": data.count(paired).sum(axis=1).tolist(),
-        "cd": rates(flips, np.where(undecided, 0, pairs), intervals),
-    }
-    by_group = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    if not intervals:
-        return {"by_group": by_group, "worst_served": []}
-    found = []
-    weights = cross_count(data.group, data.target, count, len(data.classes), data.design.weight)
-    if worst := _largest_shortfall((right[0][:, None], right[1][:, None]), weights.sum(axis=1, keepdims=True)):
-        group, _, figures = worst
-        found.append({"group": data.groups[group], "target": None, "n": by_group[group]["n"]} | figures)
-    if worst := _largest_shortfall(data.correct_counts, weights):
-        group, target, figures = worst
-        cell = {"group": data.groups[group], "target": data.classes[target], "n": int(data.sizes[group, target])}
-        found.append(cell | figures)
-    return {"by_group": by_group, "worst_served": found}
-
-
-def _largest_shortfall(counts: Counts, weights: np.ndarray) -> tuple[int, int, dict[str, Any]] | None:
-    """The row, column and figures of the worst entry. Arrays are (groups, classes), and `weights` holds totals."""
-    filled = weights > 0
-    compared = filled & (filled.sum(axis=0) > 1)
-    if not compared.any():
-        return None
-    hits, sizes = counts[0], np.where(filled, counts[1], 1)
-
-    def of_others(values: np.ndarray) -> np.ndarray:
-        return np.asarray((values.sum(axis=0) - values)[compared])
-
-    others = (of_others(weights * hits / sizes) / of_others(weights)).clip(0, 1)
-    others_size = of_others(weights) ** 2 / of_others(weights**2 / sizes)  # Kish's, or a plain sample's own size.
-    accuracy, size, tail = (hits / sizes)[compared], sizes[compared], TAIL / compared.sum()
-    low, high = rate_bounds(hits[compared], size, tail)
-    others_low, others_high = rate_bounds(others * others_size, others_size, tail)
-    shortfall = others - accuracy
-    least = shortfall - np.hypot(others - others_low, high - accuracy)
-    most = shortfall + np.hypot(others_high - others, accuracy - low)
-    rank = np.where(np.minimum(size, others_size) >= SMALL_CELL, shortfall, least)
-    worst = np.lexsort((rank, shortfall >= 0, least > 0))[-1]
-    group, target = np.argwhere(compared)[worst]
-    figures = {"accuracy": float(accuracy[worst]), "others": float(others[worst])}
-    return group, target, figures | {"shortfall": metric(shortfall[worst], least[worst], most[worst])}
 
 
 def verdict(result: Result) -> list[str]:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cfvision.cli.columns import add_column_arguments, column_keywords, refuse_file_options
+from cfvision.cli.audit import add_column_arguments, column_keywords, refuse_file_options
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log, print_json

@@ -87,7 +87,7 @@ def _open(args: argparse.Namespace, started: bool = False) -> "PairSet":
 
 def _demo(args: argparse.Namespace) -> None:
     from cfvision.review.demo import start_demo
-    from cfvision.review.server import listen
+    from cfvision.review.web.server import listen
 
     with listen(args.host, args.port) as listener:
         pairs = start_demo(args.out, args.pairs, args.panel)
@@ -96,7 +96,7 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _serve(args: argparse.Namespace) -> None:
-    from cfvision.review.server import listen
+    from cfvision.review.web.server import listen
 
     pairs = _open(args)
     with listen(args.host, args.port) as listener:
@@ -104,10 +104,9 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _run_server(args: argparse.Namespace, pairs: "PairSet", listener: socket.socket) -> None:
-    from cfvision.review import links, server
-    from cfvision.review.order import Order
     from cfvision.review.store import reading, writing
-    from cfvision.review.task_queue import TaskQueue
+    from cfvision.review.web import links, server
+    from cfvision.review.web.task_queue import Order, TaskQueue
 
     with writing(pairs, args.questionnaire) as store:
         Order(pairs, "", args.split)  # Refuses an empty selection before a review is started.
@@ -131,7 +130,7 @@ def _name_gaps(pairs: "PairSet", store: "Store") -> None:
 
 
 def _print_links(pairs: "PairSet", store: "Store", people: list["Person"]) -> None:
-    from cfvision.review import links
+    from cfvision.review.web import links
 
     key, address = links.read_key(pairs.path), store.setting("address")
     rows = [[person.name, person.round or "", address + links.link(key, person)] for person in people]
@@ -151,8 +150,8 @@ def _attach(args: argparse.Namespace) -> None:
 
 
 def _invite(args: argparse.Namespace) -> None:
-    from cfvision.review import links
     from cfvision.review.store import writing
+    from cfvision.review.web import links
 
     pairs = _open(args, started=True)
     with writing(pairs) as store:
@@ -164,8 +163,8 @@ def _invite(args: argparse.Namespace) -> None:
 
 
 def _revoke(args: argparse.Namespace) -> None:
-    from cfvision.review import links
     from cfvision.review.store import writing
+    from cfvision.review.web import links
 
     with writing(_open(args, started=True)) as store:
         person = links.revoke(store, args.name, args.discard_votes)
@@ -173,8 +172,8 @@ def _revoke(args: argparse.Namespace) -> None:
 
 
 def _restore(args: argparse.Namespace) -> None:
-    from cfvision.review import links
     from cfvision.review.store import writing
+    from cfvision.review.web import links
 
     with writing(_open(args, started=True)) as store:
         person = links.restore(store, args.name)
@@ -182,7 +181,7 @@ def _restore(args: argparse.Namespace) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
-    from cfvision.review.importing import import_votes
+    from cfvision.review.votes_file import import_votes
 
     if not all("=" in column for column in args.column):
         raise UserError("Write --column as OURS=THEIRS, such as --column reviewer=Name.")
@@ -200,9 +199,8 @@ def _import(args: argparse.Namespace) -> None:
 def _status(args: argparse.Namespace) -> None:
     from cfvision.review.migrations import upgrade_summary
     from cfvision.review.next_steps import next_steps, unshowable
-    from cfvision.review.snapshot import take_snapshot
     from cfvision.review.status import summarise
-    from cfvision.review.store import has_review
+    from cfvision.review.store import has_review, take_snapshot
     from cfvision.review.tables import headline, tables
 
     pairs = _open(args)
@@ -227,7 +225,7 @@ def _status(args: argparse.Namespace) -> None:
 
 
 def _votes(args: argparse.Namespace) -> None:
-    from cfvision.review.snapshot import take_snapshot
+    from cfvision.review.store import take_snapshot
     from cfvision.review.votes_file import votes_table
     from cfvision.utils.guard import require_vacant
     from cfvision.utils.tables import table_text, write_table

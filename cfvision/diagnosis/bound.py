@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from cfvision.audit.design import Counts
-from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds, split_by
-from cfvision.audit.predictions import Predictions
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.statistics.design import Counts
+from cfvision.audit.statistics.intervals import TAIL, Metric, metric, rate_bounds, split_by
 from cfvision.errors import some
 from cfvision.utils.vocabulary import MISSING
 

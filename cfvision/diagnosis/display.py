@@ -1,6 +1,7 @@
 """A diagnosis on the terminal."""
 
-from cfvision.audit.display import Result, figure_text
+from cfvision.audit.display import figure_text
+from cfvision.audit.verdict import Result
 from cfvision.errors import some
 from cfvision.utils.terminal import print_table
 

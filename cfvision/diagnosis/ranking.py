@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cfvision.audit import gaps
-from cfvision.audit.design import Design, cross_count
-from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds, split_by
+from cfvision.audit.statistics import gaps
+from cfvision.audit.statistics.design import Design, cross_count
+from cfvision.audit.statistics.intervals import TAIL, Metric, metric, rate_bounds, split_by
 from cfvision.data.manifest import Manifest
 from cfvision.data.reading.columns import Codes
 from cfvision.errors import UserError

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.columns import as_frame
 from cfvision.audit.display import warnings
-from cfvision.audit.predictions import Predictions
+from cfvision.audit.reading.columns import as_frame
+from cfvision.audit.reading.predictions import Predictions
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build
 from cfvision.data.dataset import DataSet

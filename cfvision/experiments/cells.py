@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cfvision.audit.flags import Flag, Record, data_flags, flag_notes, is_ranked, method_flags, with_marks, with_words
+from cfvision.audit.flags import Figures, Flag, data_flags, flag_notes, is_ranked, method_flags, with_marks, with_words
 from cfvision.audit.glossary import ARROWS, direction, heading, is_cd, label, scale
 from cfvision.experiments.results import PUBLISHED, ROW, SETTING, Results, has
 
@@ -95,7 +95,7 @@ class TextTable:
         return lines
 
 
-def best_rows(rows: Sequence[Record], name: str) -> list[Record]:
+def best_rows(rows: Sequence[Figures], name: str) -> list[Figures]:
     """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two."""
     rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
     return sorted(rivals, key=lambda row: row[name], reverse=direction(name) == "higher") if len(rivals) > 1 else []
@@ -115,7 +115,7 @@ def main_table(results: Results) -> TextTable:
     best = {(key, name): best_rows(rows, name)[:1] for key, rows in settings.items() for name in names}
     cited = {name: has(table, PUBLISHED + name) for name in names}
 
-    def cells(row: Record) -> list[TextCell]:
+    def cells(row: Figures) -> list[TextCell]:
         found = []
         for name in names:
             found.append(_result(row, name, best[(row["data"], row["backbone"]), name]))
@@ -175,7 +175,7 @@ def _table(
     title: str,
     frame: pd.DataFrame,
     columns: list[str],
-    cells: Callable[[Record], list[TextCell]],
+    cells: Callable[[Figures], list[TextCell]],
     notes: list[str],
     labels: Sequence[str] = (),
 ) -> TextTable:
@@ -200,13 +200,13 @@ def _by_metric(results: Results, title: str, found: pd.DataFrame, value: str, co
     names, sign = list(found["metric"].unique()), "+" if value == "difference" else ""
     figures = {(*(row[key] for key in ROW), row["metric"]): row for row in found.to_dict("records")}
 
-    def cell(row: Record | None) -> TextCell:
+    def cell(row: Figures | None) -> TextCell:
         if row is None:
             return TextCell("n/a")
         middle, low, high = (number_text(row[key], row["metric"], sign) for key in (value, "low", "high"))
         return TextCell(middle, "" if pd.isna(row["low"]) or pd.isna(row["high"]) else f"({low} to {high})")
 
-    def cells(row: Record) -> list[TextCell]:
+    def cells(row: Figures) -> list[TextCell]:
         return [*(cell(figures.get((*(row[key] for key in ROW), name))) for name in names), TextCell(str(row[count]))]
 
     rows = found.assign(**{count: found.groupby(ROW)[count].transform("max")}).drop_duplicates(ROW)
@@ -223,7 +223,7 @@ def _heading(name: str) -> str:
     return heading(name) + ARROWS[direction(name)]
 
 
-def _mean(row: Record, name: str, prefix: str = "") -> TextCell:
+def _mean(row: Figures, name: str, prefix: str = "") -> TextCell:
     value, deviation = row.get(prefix + name), row.get(f"{prefix}{name}_sd")
     if value is None or pd.isna(value):
         return TextCell("n/a")
@@ -233,7 +233,7 @@ def _mean(row: Record, name: str, prefix: str = "") -> TextCell:
     return TextCell(number_text(value, name), f"± {number_text(beyond_rounding, name)}")
 
 
-def _result(row: Record, name: str, best: list[Record]) -> TextCell:
+def _result(row: Figures, name: str, best: list[Figures]) -> TextCell:
     """A mean of ours. It is among the best if it looks the same as the best."""
     if not row["seeds"]:
         return TextCell("missing" if row["unfinished"] else "none chosen")

@@ -4,16 +4,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cfvision.audit.columns import Source
-from cfvision.audit.comparison import compare_encoded
 from cfvision.audit.display import warnings
-from cfvision.audit.glossary import BESIDE_CD
-from cfvision.audit.names import named
-from cfvision.audit.notebook import ComparisonResult
-from cfvision.audit.pair_quality import quality_notes
-from cfvision.audit.predictions import Predictions
-from cfvision.audit.regression import Measurements
-from cfvision.audit.result import encode, measure
+from cfvision.audit.flags import quality_notes
+from cfvision.audit.glossary import BESIDE_CD, named
+from cfvision.audit.reading.columns import PredictionSource
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.result import ComparisonResult, encode, measure
+from cfvision.audit.statistics.comparison import compare_encoded
+from cfvision.audit.statistics.regression import Measurements
 from cfvision.audit.verdict import edit_sentences
 from cfvision.errors import UserError
 from cfvision.training.evaluation.current import FOR_RUNS, current_audit, open_run, refuse_file_keywords
@@ -23,7 +21,12 @@ FORMAT = 1
 
 
 def compare(
-    first: Source, second: Source, *, split: str = "test", root: Path | str | None = None, **options: Any
+    first: PredictionSource,
+    second: PredictionSource,
+    *,
+    split: str = "test",
+    root: Path | str | None = None,
+    **options: Any,
 ) -> ComparisonResult:
     """Measure how a second model differs from a first on the same samples, with paired 95% intervals.
 
@@ -80,12 +83,12 @@ def compare(
     return ComparisonResult(result)
 
 
-def _run(source: Source) -> RunFolder | None:
+def _run(source: PredictionSource) -> RunFolder | None:
     return open_run(Path(source)) if isinstance(source, str | PathLike) and Path(source).is_dir() else None
 
 
 def _side(
-    source: Source, run: RunFolder | None, split: str, root: Path | str | None, options: dict[str, Any]
+    source: PredictionSource, run: RunFolder | None, split: str, root: Path | str | None, options: dict[str, Any]
 ) -> tuple[Predictions | Measurements, dict[str, Any]]:
     """One model's encoded predictions, and what qualifies its figures."""
     if run is None:

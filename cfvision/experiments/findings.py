@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cfvision.audit.display import sentence
-from cfvision.audit.flags import Record, flags_of, is_ranked, method_flags, setting_name, with_words
+from cfvision.audit.flags import Figures, flags_of, is_ranked, method_flags, setting_name, with_words
 from cfvision.audit.glossary import direction, is_cd, label, meaning, scale
 from cfvision.errors import some
 from cfvision.experiments.cells import best_rows, number_text
@@ -34,7 +34,7 @@ def findings(results: Results) -> list[Finding]:
     return [_finding(results, rows, names) for rows in settings if any(row["seeds"] for row in rows)]
 
 
-def _finding(results: Results, rows: Sequence[Record], names: Sequence[str]) -> Finding:
+def _finding(results: Results, rows: Sequence[Figures], names: Sequence[str]) -> Finding:
     ranks = {name: ranked for name in names if (ranked := best_rows(rows, name))}
     wins: dict[str, list[str]] = {}
     details = []
@@ -54,7 +54,7 @@ def _finding(results: Results, rows: Sequence[Record], names: Sequence[str]) -> 
     return Finding(f"{setting}: {verdicts or 'there are no two methods to rank'}.", details)
 
 
-def _contest(results: Results, ranked: Sequence[Record], name: str) -> tuple[str, str]:
+def _contest(results: Results, ranked: Sequence[Figures], name: str) -> tuple[str, str]:
     """A verdict on one figure, and the sentences behind it. A row is best only if its lead over every other holds."""
     best, value = ranked[0], number_text(ranked[0][name], name)
     leaders = [_name(row) for row in ranked if number_text(row[name], name) == value]
@@ -83,7 +83,7 @@ def _contest(results: Results, ranked: Sequence[Record], name: str) -> tuple[str
     return f"{_listed(leaders)} {verb}", " ".join(texts)
 
 
-def _holds(results: Results, best: Record, rival: Record, gap: Record | None) -> bool:
+def _holds(results: Results, best: Figures, rival: Figures, gap: Figures | None) -> bool:
     """Whether a lead holds across seeds. `gap` is the rival less the best, on the seeds that both have."""
     if gap is None or gap["seeds"] < 2:
         return False
@@ -92,12 +92,12 @@ def _holds(results: Results, best: Record, rival: Record, gap: Record | None) ->
     return bool(gap["high"] < 0 if direction(gap["metric"]) == "higher" else gap["low"] > 0)
 
 
-def _varies(gap: Record) -> bool:
+def _varies(gap: Figures) -> bool:
     """Whether the seeds differ. Counts of samples can coincide, and an interval of no width would prove any lead."""
     return bool(gap["high"] - gap["low"] > 1e-9 * abs(gap["difference"]))
 
 
-def _lead(results: Results, best: Record, rival: Record, gap: Record | None, sure: bool) -> str:
+def _lead(results: Results, best: Figures, rival: Figures, gap: Figures | None, sure: bool) -> str:
     """How far the best row is from a rival, as a sentence without its subject."""
     if gap is None:
         return f"shares no finished seed with {_name(rival)}."
@@ -117,7 +117,7 @@ def _lead(results: Results, best: Record, rival: Record, gap: Record | None, sur
     return f"{text} on one seed, which may be chance."
 
 
-def _apart(results: Results, best: Record, rival: Record, name: str) -> bool:
+def _apart(results: Results, best: Figures, rival: Figures, name: str) -> bool:
     """Whether the best row's whole interval is better than the rival's, on the first seed that both have."""
     shared = _own(results.selected, best).merge(_own(results.selected, rival)[["seed", "run"]], on="seed")
     if shared.empty:
@@ -128,11 +128,11 @@ def _apart(results: Results, best: Record, rival: Record, name: str) -> bool:
     return top is not None and bottom is not None and top < bottom
 
 
-def _own(frame: pd.DataFrame, row: Record) -> pd.DataFrame:
+def _own(frame: pd.DataFrame, row: Figures) -> pd.DataFrame:
     return frame[(frame[ROW] == [row[key] for key in ROW]).all(axis=1)]
 
 
-def _name(row: Record) -> str:
+def _name(row: Figures) -> str:
     return with_words(row["method"], method_flags(row))
 
 

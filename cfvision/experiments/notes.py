@@ -5,9 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.flags import cell_warnings
+from cfvision.audit.flags import cell_warnings, quality_notes
 from cfvision.audit.glossary import HIGHER_IS_BETTER, label
-from cfvision.audit.pair_quality import quality_notes
 from cfvision.errors import some
 from cfvision.experiments.spec import Selection, TableSpec, row_selection
 

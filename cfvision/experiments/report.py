@@ -11,10 +11,8 @@ from cfvision.errors import UserError, some
 from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.findings import findings
-from cfvision.experiments.formats import Report
-from cfvision.experiments.formats.latex import latex_report, latex_table
-from cfvision.experiments.formats.markdown import markdown_report, markdown_table
-from cfvision.experiments.formats.page import html_report
+from cfvision.experiments.formats import Report, html_report, markdown_report, markdown_table
+from cfvision.experiments.latex import latex_report, latex_table
 from cfvision.experiments.results import Results
 from cfvision.utils.files import write_text
 from cfvision.utils.tables import write_table

@@ -11,9 +11,8 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from cfvision.audit.flags import FLAG_COLUMNS, audit_flags, flag_notes, flag_words, flags_of, method_flags
-from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure
-from cfvision.audit.intervals import TAIL, Metric, metric
-from cfvision.audit.names import with_names
+from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure, with_names
+from cfvision.audit.statistics.intervals import TAIL, Metric, metric
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
 from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, placebo_clause, selection_notes, sentences

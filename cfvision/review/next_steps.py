@@ -8,9 +8,8 @@ import pandas as pd
 
 from cfvision.data.pairs.folder import TABLE
 from cfvision.errors import fold, some
-from cfvision.review.snapshot import Snapshot
 from cfvision.review.status import is_near_chance
-from cfvision.review.store import HUMAN
+from cfvision.review.store import HUMAN, Snapshot
 from cfvision.review.tables import Summary
 
 

@@ -19,10 +19,10 @@ LABELS = "labels.csv"
 ATTACHED_LABELS = f"{ORIGINALS}/{LABELS}"
 """Where `attach` puts its labels if `labels.csv` is the user's. Its columns replace those of that file."""
 CELL_COLUMNS = ("split", "group", "target")
-Side = Literal["edited", "factual"]
+PairSide = Literal["edited", "factual"]
 
 
-class Images(NamedTuple):
+class PairHashes(NamedTuple):
     """What a vote is bound to: the SHA-256 of the edit, and of the original if the pair has one."""
 
     hash: str
@@ -77,17 +77,17 @@ class PairSet:
             raise UserError(f"The {side} image of {pair_id}, {self.path / name}, is missing.")
         return path
 
-    def images(self, pair_id: str) -> Images | None:
+    def images(self, pair_id: str) -> PairHashes | None:
         """The hashes of a pair's files as they are now, or None if the pair or either file is gone."""
         if pair_id not in self:
             return None
         try:
             original = self._hash(pair_id, "factual") if self.has_original(pair_id) else ""
-            return Images(self._hash(pair_id, "edited"), original)
+            return PairHashes(self._hash(pair_id, "edited"), original)
         except (UserError, OSError):
             return None
 
-    def _hash(self, pair_id: str, side: Side) -> str:
+    def _hash(self, pair_id: str, side: PairSide) -> str:
         """An original outside the folder cannot be served, but imported votes may be about it."""
         name = os.path.join(self.root, self._files[side][pair_id])  # noqa: PTH118 (a Path is several times slower)
         stat = os.stat(name)  # noqa: PTH116
@@ -100,7 +100,7 @@ class PairSet:
     def is_current(self, rows: pd.DataFrame) -> pd.Series:
         """Whether each row's `id`, `hash` and `factual_hash` name the images that are in the folder now."""
         present = {pair_id: self.images(pair_id) for pair_id in rows["id"].unique()}
-        named = zip(*(rows[column].tolist() for column in ("id", *Images._fields)), strict=True)
+        named = zip(*(rows[column].tolist() for column in ("id", *PairHashes._fields)), strict=True)
         return pd.Series([present[row[0]] == row[1:] for row in named], rows.index, bool)
 
     def absent(self) -> dict[str, str]:

@@ -29,7 +29,7 @@ def _word(value: object) -> object:
     return str(value) if isinstance(value, int) else value
 
 
-Word = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
+Answer = Annotated[str, BeforeValidator(_word), Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -45,8 +45,8 @@ class Filtering(Section):
     keep: int
     question: str
     guidelines: str
-    attributes: list[Word] = []
-    reasons: list[Word] = Field([], max_length=9)
+    attributes: list[Answer] = []
+    reasons: list[Answer] = Field([], max_length=9)
 
     @model_validator(mode="after")
     def _keep_is_a_majority(self) -> Self:
@@ -71,9 +71,9 @@ class Question(Section):
 
     name: str = Field(pattern=r"^[a-z][a-z0-9_]*$")
     text: str
-    options: list[Word] = Field(min_length=2, max_length=9)
+    options: list[Answer] = Field(min_length=2, max_length=9)
     changes: bool = False
-    columns: dict[str, dict[Word, Word]] = {}
+    columns: dict[str, dict[Answer, Answer]] = {}
 
     @model_validator(mode="after")
     def _options_are_sound(self) -> Self:
@@ -101,7 +101,7 @@ class Example(Section):
 
     original: str
     edited: str
-    answers: dict[str, Word]
+    answers: dict[str, Answer]
     note: str
 
 

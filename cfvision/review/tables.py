@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cfvision.audit.intervals import Metric
-from cfvision.audit.names import label_name
+from cfvision.audit.glossary import label_name
+from cfvision.audit.statistics.intervals import Metric
 from cfvision.review.status import OUTCOMES
 from cfvision.review.store import MODEL
 
 Summary = Mapping[str, Any]
 
 
-class Table(NamedTuple):
+class SummaryTable(NamedTuple):
     """Rows of text, whose first `labels` columns are words and the rest figures. `flagged` rows deserve a look."""
 
     title: str
@@ -36,7 +36,7 @@ def headline(summary: Summary) -> str:
     return text
 
 
-def tables(summary: Summary) -> list[Table]:
+def tables(summary: Summary) -> list[SummaryTable]:
     """Every table that has something to show."""
     makers = _progress, _keep_rates, _reviewers, _reliability, _agreement, _reasons
     return [table for make in makers if (table := make(summary)).rows]
@@ -49,15 +49,15 @@ def _figure(figure: Metric, percent: bool = True) -> str:
     return f"{value}{'%' if percent else ''} [{low}, {high}]"
 
 
-def _progress(summary: Summary) -> Table:
+def _progress(summary: Summary) -> SummaryTable:
     rows = [
         [name, "{votes:,} of {needed:,}".format(**row), "{complete:,} of {pairs:,}".format(**row)]
         for name, row in zip(("1, filtering", "2, reliability"), summary["rounds"], strict=False)
     ]
-    return Table("Progress", ["Round", "Votes", "Pairs with a whole panel"], rows)
+    return SummaryTable("Progress", ["Round", "Votes", "Pairs with a whole panel"], rows)
 
 
-def _keep_rates(summary: Summary) -> Table:
+def _keep_rates(summary: Summary) -> SummaryTable:
     cells = summary["cells"] if len(summary["cells"]) > 1 else []
     rows = []
     for cell in (*cells, {**summary, "group": "All", "target": ""}):
@@ -65,10 +65,10 @@ def _keep_rates(summary: Summary) -> Table:
         counts = [f"{cell[outcome]:,}" for outcome in OUTCOMES]
         rows.append([*(name or "" for name in names), *counts, _figure(cell["keep_rate"])])
     header = ["Group", "Target", "Kept", "Rejected", "Pending", "Keep rate [95%]"]
-    return Table("Keep rates, among decided pairs", header, rows, 2)
+    return SummaryTable("Keep rates, among decided pairs", header, rows, 2)
 
 
-def _reliability(summary: Summary) -> Table:
+def _reliability(summary: Summary) -> SummaryTable:
     figures, rows = summary["reliability"], []
     if figures and figures["pairs"]:
         for row in figures["attributes"]:
@@ -76,20 +76,22 @@ def _reliability(summary: Summary) -> Table:
             rows.append([name, f"{row['pairs']:,}", _figure(row["rate"])])
         if len(rows) > 1:
             rows.append(["other attributes kept, mean", "", _figure(figures["others_kept"])])
-    return Table("Reliability of kept pairs, by round 2's majority", ["Attribute", "Pairs", "Rate [95%]"], rows)
+    return SummaryTable("Reliability of kept pairs, by round 2's majority", ["Attribute", "Pairs", "Rate [95%]"], rows)
 
 
-def _agreement(summary: Summary) -> Table:
+def _agreement(summary: Summary) -> SummaryTable:
     rows = [
         [str(row["round"]), row["question"], f"{row['pairs']:,}"]
         + [_figure(row[name], percent=False) for name in ("fleiss_kappa", "krippendorff_alpha")]
         for row in summary["agreement"]
         if row["pairs"]
     ]
-    return Table("Agreement", ["Round", "Question", "Pairs", "Fleiss' κ [95%]", "Krippendorff's α [95%]"], rows, 2)
+    return SummaryTable(
+        "Agreement", ["Round", "Question", "Pairs", "Fleiss' κ [95%]", "Krippendorff's α [95%]"], rows, 2
+    )
 
 
-def _reviewers(summary: Summary) -> Table:
+def _reviewers(summary: Summary) -> SummaryTable:
     """Within each round, those who agree least come first."""
     people = sorted(summary["reviewers"], key=lambda row: (row["round"], row["kappa"] is None, row["kappa"]))
     rows = []
@@ -106,13 +108,15 @@ def _reviewers(summary: Summary) -> Table:
         rows.append([*about, f"{row['votes']:,}", kappa, _figure(row["agreement"]), chance])
     header = ["Reviewer", "Round", "Remarks", "Votes", "κ", "Agrees with the rest [95%]", "By chance"]
     note = "κ is 0 for answers that ignore the images, and 1 for full agreement with the other reviewers."
-    return Table("Reviewers", header, rows, 3, note, [number for number, row in enumerate(people) if row["flag"]])
+    return SummaryTable(
+        "Reviewers", header, rows, 3, note, [number for number, row in enumerate(people) if row["flag"]]
+    )
 
 
-def _reasons(summary: Summary) -> Table:
+def _reasons(summary: Summary) -> SummaryTable:
     counts = [*summary["reasons"].items(), ("No reason given", summary["without_reason"])]
     rows = [[reason, f"{count:,}"] for reason, count in counts if count]
     if rows and summary["without_reason"] is not None:
         rows.append(["All incorrect votes", f"{sum(count for _, count in counts):,}"])
     note = "Other stands for reasons in a reviewer's own words." if "Other" in summary["reasons"] else ""
-    return Table("Reasons for incorrect", ["Reason", "Votes"], rows, note=note)
+    return SummaryTable("Reasons for incorrect", ["Reason", "Votes"], rows, note=note)

@@ -1,9 +1,10 @@
-"""Votes as a CSV: ours, a spreadsheet's, or a crowd platform's."""
+"""Votes as a CSV: ours, a spreadsheet's, or a crowd platform's. An import adds all of them, once each, or none."""
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +12,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.review.questionnaire import ORIGINAL, VOTE_COLUMNS, Questionnaire
-from cfvision.review.reliability import answer_columns
-from cfvision.review.store import HUMAN, MAX_COMMENT, MODEL, VERDICTS, pack
+from cfvision.review.pairs import PairHashes, PairSet
+from cfvision.review.questionnaire import ORIGINAL, VOTE_COLUMNS, Questionnaire, load_questionnaire
+from cfvision.review.status import answer_columns
+from cfvision.review.store import HUMAN, MAX_COMMENT, MODEL, VERDICTS, Store, Vote, fold_name, pack, reading, writing
+from cfvision.utils.files import stable_hash
 from cfvision.utils.tables import as_text, read_table
 from cfvision.utils.terminal import log
 from cfvision.utils.vocabulary import label_key
@@ -30,9 +33,13 @@ ALIASES = {
     "assignment": ("AssignmentStatus", "ASSIGNMENT:status"),
 }
 KINDS = {"": HUMAN, "human": HUMAN, "model": MODEL, "model_labelled": MODEL, "model_labeled": MODEL}
+AMBIGUOUS = (
+    "These rows repeat a vote on an image that has since been replaced. Remove them, add the columns `hash` and "
+    "`factual_hash`, or pass --current-images if they were cast anew"
+)
 
 
-class Row(NamedTuple):
+class VoteRow(NamedTuple):
     """One vote of a file. A hash is empty where the file does not say which image was shown."""
 
     line: int
@@ -74,7 +81,7 @@ def votes_table(votes: pd.DataFrame, questionnaire: Questionnaire) -> pd.DataFra
 
 def read_votes(
     path: Path, questionnaire: Questionnaire, faults: Faults, columns: Mapping[str, str], model: bool
-) -> list[Row]:
+) -> list[VoteRow]:
     """The sound rows of a file; the others go to `faults`.
 
     Args:
@@ -154,7 +161,7 @@ def _chosen(answer: object) -> object:
     return answer.get("label", " and ".join(name for name, on in answer.items() if on is True))
 
 
-def _row(line: int, cells: Mapping[str, str], questionnaire: Questionnaire, model: bool) -> Row:
+def _row(line: int, cells: Mapping[str, str], questionnaire: Questionnaire, model: bool) -> VoteRow:
     """Read one row, or raise an error whose arguments are the kind of fault and the cell."""
     verdict, kind = label_key(cells["verdict"]), KINDS.get(fold(cells["kind"]))
     answered = any(cells[question.name] for question in questionnaire.questions)
@@ -179,7 +186,7 @@ def _row(line: int, cells: Mapping[str, str], questionnaire: Questionnaire, mode
     answers = pack(_answers(cells, questionnaire)) if round == "2" else ""
     who = line, cells["id"], cells["reviewer"], MODEL if model else kind
     hashes = cells["hash"].lower(), cells["factual_hash"].lower()
-    return Row(*who, int(round), verdict, answers, cells["reason"], cells["comment"], *hashes)
+    return VoteRow(*who, int(round), verdict, answers, cells["reason"], cells["comment"], *hashes)
 
 
 def _answers(cells: Mapping[str, str], questionnaire: Questionnaire) -> dict[str, str]:
@@ -191,3 +198,103 @@ def _answers(cells: Mapping[str, str], questionnaire: Questionnaire) -> dict[str
             elif cells[name] or name == question.name:
                 raise UserError(f"`{name}` must be one of {some(question.options, 9)}", cells[name])
     return answers
+
+
+def import_votes(
+    pairs: PairSet,
+    path: Path,
+    questionnaire: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    model: bool = False,
+    current_images: bool = False,
+) -> Counter[str]:
+    """Import a CSV, and count its rows: `added`, `repeated`, `outdated` by a later edit, or by a `discarded` reviewer.
+
+    `reworded` counts the repeats that came with another reason or comment, which is not stored.
+
+    A row without a hash is taken to be about the image that is in the folder now. But an old sheet must not vouch for
+    a replaced image, so a row that repeats a vote on an earlier one needs `current_images`.
+    """
+    with reading(pairs) as store:
+        asked = load_questionnaire(questionnaire, pairs.info) if questionnaire else store.questionnaire()
+    faults = Faults(path)
+    rows = read_votes(path, asked, faults, columns or {}, model)
+    hashes = _hashes(pairs, rows, faults)  # Slow for many images, so it is done before the store is locked.
+    rows = [row for row in rows if row.id in hashes]
+    with writing(pairs, questionnaire) as store:
+        counts = _add(store, rows, hashes, faults, current_images)
+        faults.check()
+        if counts["added"] and any(row.round == 1 and row.kind == HUMAN for row in rows):
+            store.remember("sample", "")
+    return counts
+
+
+def _hashes(pairs: PairSet, rows: list[VoteRow], faults: Faults) -> dict[str, PairHashes]:
+    """The present hashes of each pair that can take a vote."""
+    hashes, statuses = {}, pairs.folder.table.set_index("id")["status"]
+    first_lines: dict[str, int] = {}
+    for row in rows:
+        first_lines.setdefault(row.id, row.line)
+    for pair_id, line in first_lines.items():
+        where = f"{pair_id[:100]!r} (line {line})"
+        if images := pairs.images(pair_id):
+            hashes[pair_id] = images
+        elif pair_id in pairs:
+            faults.add("An image of the pair is missing, unreadable or outside the folder", where)
+        elif pair_id in statuses:
+            faults.add(f"The edit's status is {statuses[pair_id]}, so it has no image", where)
+        else:
+            faults.add("Unknown ids, which are not in pairs.csv", where)
+    return hashes
+
+
+def _add(
+    store: Store, rows: list[VoteRow], hashes: Mapping[str, PairHashes], faults: Faults, current: bool
+) -> Counter[str]:
+    batch = stable_hash(sorted({(row.id, fold_name(row.reviewer), row.verdict, row.answers) for row in rows}))
+    known: dict[tuple[str, int], dict[PairHashes, Vote]] = defaultdict(dict)
+    for vote in map(Vote._make, store.db.execute(f"SELECT {', '.join(Vote._fields)} FROM votes")):
+        known[vote.id, vote.person][PairHashes(vote.hash, vote.factual_hash)] = vote
+
+    @cache
+    def voter(name: str, round: int, kind: str) -> int | None:
+        try:
+            return store.enrol(name, round, kind).person
+        except UserError as error:
+            faults.add("Reviewers", str(error).removesuffix("."))
+            return None
+
+    discarded = {person.person for person in store.people() if person.discarded}
+    counts: Counter[str] = Counter()
+    lines: dict[Vote, int] = {}
+    for row in rows:
+        if (person := voter(row.reviewer, row.round, row.kind)) is None:
+            continue
+        present = hashes[row.id]
+        seen = PairHashes(row.hash or present.hash, row.factual_hash or present.factual_hash)
+        vote = Vote(row.id, *seen, person, row.verdict, row.answers, row.reason, row.comment, batch)
+        earlier = known[row.id, person]
+        alike = [old for old in earlier.values() if _may_repeat(row, old)]
+        who = f"{row.reviewer} on {row.id} (line {row.line}"
+        if (same := earlier.get(seen)) and same in alike:
+            counts["repeated"] += 1
+            if row.reason not in ("", same.reason) or row.comment not in ("", same.comment):
+                counts["reworded"] += 1
+        elif alike and not current:
+            counts["outdated"] += 1
+            if seen == present and all(old.batch != batch for old in alike):
+                faults.add(AMBIGUOUS, f"{who})")
+        elif seen in earlier:
+            other = f"line {lines[earlier[seen]]}" if earlier[seen] in lines else "a stored vote"
+            faults.add("Conflicting votes by one reviewer", f"{who} against {other})")
+        else:
+            earlier[seen], lines[vote] = vote, row.line
+            counts["discarded" if person in discarded else "added" if seen == present else "outdated"] += 1
+    store.add(lines)
+    return counts
+
+
+def _may_repeat(row: VoteRow, vote: Vote) -> bool:
+    """Whether a row gives this vote's answer, and names no other image."""
+    same_images = row.hash in ("", vote.hash) and row.factual_hash in ("", vote.factual_hash)
+    return same_images and (row.verdict, row.answers) == (vote.verdict, vote.answers)

@@ -6,7 +6,7 @@ from scipy.special import expit, ndtr
 from scipy.stats import binomtest
 
 from cfvision import audit
-from cfvision.audit import gaps, intervals, scores
+from cfvision.audit.statistics import gaps, intervals, scores
 
 
 def coverage(draw, truth, repeats=300):

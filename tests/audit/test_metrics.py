@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, precision_score, roc_auc_sc
 
 from cfvision import audit
 from cfvision.audit.display import print_audit
-from cfvision.audit.scores import average_precision
+from cfvision.audit.statistics.scores import average_precision
 
 HAND = {
     "group": list("aaaaaabbbb"),

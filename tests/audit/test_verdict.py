@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cfvision import audit, compare
-from cfvision.audit.names import named
+from cfvision.audit.glossary import named
 from cfvision.audit.verdict import verdict
 
 

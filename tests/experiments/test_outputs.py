@@ -14,8 +14,9 @@ from scipy import stats
 
 from cfvision.cli import main
 from cfvision.config.settings import build
+from cfvision.experiments import figures
 from cfvision.experiments.cells import differences_table, groups_table, main_table
-from cfvision.experiments.figures import TableFigure, canvas
+from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.findings import findings
 from cfvision.experiments.results import Results
 from cfvision.training.folder import FORMAT
@@ -115,8 +116,8 @@ def draw(monkeypatch, tmp_path):
     """Draw one of a table's figures, and return it as it was saved."""
 
     def figure_of(out, settings):
-        saved, save = [], canvas.style.save
-        monkeypatch.setattr(canvas.style, "save", lambda *args: (save(*args), saved.append(args[0])))
+        saved, save = [], figures.write_figure
+        monkeypatch.setattr(figures, "write_figure", lambda *args: (save(*args), saved.append(args[0])))
         build(settings, TableFigure, "figures").draw(Results.open(out), tmp_path / "figure.png")
         return saved[0]
 

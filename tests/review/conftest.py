@@ -15,12 +15,12 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from cfvision.errors import UserError
-from cfvision.review import links
-from cfvision.review.importing import import_votes
 from cfvision.review.pairs import PairSet
-from cfvision.review.server import create_app
 from cfvision.review.store import reading, writing
-from cfvision.review.task_queue import TaskQueue
+from cfvision.review.votes_file import import_votes
+from cfvision.review.web import links
+from cfvision.review.web.server import create_app
+from cfvision.review.web.task_queue import TaskQueue
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from statsmodels.stats import inter_rater
 
-from cfvision.review.agreement import estimate, fleiss_kappa, krippendorff_alpha, with_the_rest
+from cfvision.review.status import estimate, fleiss_kappa, krippendorff_alpha, with_the_rest
 
 
 @pytest.mark.parametrize("seed", range(12))

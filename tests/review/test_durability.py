@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from cfvision.review.pairs import Images, PairSet
+from cfvision.review.pairs import PairHashes, PairSet
 from cfvision.review.store import reading
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,9 @@ def stored(path):
     with reading(PairSet(path)) as store:
         assert store.db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
         votes = store.votes().itertuples()
-    return Counter((vote.reviewer, Images(vote.hash, vote.factual_hash).fingerprint, vote.verdict) for vote in votes)
+    return Counter(
+        (vote.reviewer, PairHashes(vote.hash, vote.factual_hash).fingerprint, vote.verdict) for vote in votes
+    )
 
 
 def test_fifty_reviewers_at_once_lose_and_duplicate_nothing(make_folder, serve):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from cfvision.data.pairs.folder import PairFolder
 from cfvision.errors import UserError
-from cfvision.review import dashboard
+from cfvision.review.web import dashboard
 from cfvision.utils import markdown
 
 

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from cfvision.review.gate import Gate
 from cfvision.review.pairs import PairSet
-from cfvision.review.task_queue import Ballot, TaskQueue
+from cfvision.review.web.server import Gate
+from cfvision.review.web.task_queue import Ballot, TaskQueue
 
 
 def test_nothing_is_served_without_the_right_link(folder, site, command):
@@ -64,7 +64,7 @@ def test_own_orders_whole_panels_and_blindness(make_folder, site):
 
 @pytest.mark.slow
 def test_test_pairs_lead_and_a_part_of_them_is_a_random_sample(make_folder, site, status, load, command, monkeypatch):
-    monkeypatch.setattr("cfvision.review.order.BLOCK", 20)
+    monkeypatch.setattr("cfvision.review.web.task_queue.BLOCK", 20)
     ids = [f"p{number}" for number in range(60)]
     path = make_folder(ids, split=["test"] * 40 + ["train"] * 20)
     pd.DataFrame({"id": ids, "priority": range(60)}).to_csv(path / "screening.csv")

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 from PIL import Image
 
-from cfvision.review.pairs import Images
+from cfvision.review.pairs import PairHashes
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ class Simulation:
         query = "SELECT name, hash, factual_hash, comment FROM votes JOIN people USING (person) ORDER BY vote"
         votes = {name: [] for name in "abcdef"}
         for name, *images, comment in self.web.store.db.execute(query):
-            votes[name].append((Images(*images).fingerprint, comment))
+            votes[name].append((PairHashes(*images).fingerprint, comment))
         return votes
 
     def reload(self, tab):

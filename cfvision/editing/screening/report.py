@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.design import Design
+from cfvision.audit.statistics.design import Design
 from cfvision.data.inputs.images import open_image
 from cfvision.data.pairs.folder import SCREENING, SUMMARY, SUMMARY_FORMAT, PairFolder
 from cfvision.data.sheets import SheetRow, save_sheet

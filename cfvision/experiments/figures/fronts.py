@@ -8,10 +8,18 @@ from matplotlib.lines import Line2D
 
 from cfvision.audit.flags import is_ranked
 from cfvision.audit.glossary import scale
-from cfvision.audit.plots import pareto_front
-from cfvision.audit.style import Style, add_legend, bar_key, finish_axis, hollow_key, point_style, spans, table_column
-from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import method_keys, panel_title, panels, styles
+from cfvision.audit.plots import (
+    Style,
+    add_legend,
+    bar_key,
+    finish_axis,
+    hollow_key,
+    pareto_front,
+    point_style,
+    spans,
+    table_column,
+)
+from cfvision.experiments.figures import TableFigure, method_keys, panel_title, panels, styles
 from cfvision.experiments.results import ROW, SETTING, Results, summarise
 
 

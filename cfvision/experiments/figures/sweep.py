@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 
 from cfvision.audit.flags import is_ranked
 from cfvision.audit.glossary import scale
-from cfvision.audit.style import (
+from cfvision.audit.plots import (
     GREY,
     Style,
     add_legend,
@@ -23,8 +23,7 @@ from cfvision.audit.style import (
 )
 from cfvision.config.presets import flatten
 from cfvision.errors import UserError, some
-from cfvision.experiments.figures import TableFigure
-from cfvision.experiments.figures.canvas import method_keys, panels, styles
+from cfvision.experiments.figures import TableFigure, method_keys, panels, styles
 from cfvision.experiments.results import Results
 
 PUBLISHED: Style = {"linestyle": ":", "marker": "x"}

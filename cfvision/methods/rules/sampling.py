@@ -9,9 +9,9 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from cfvision.audit import gaps
-from cfvision.audit.design import Design
-from cfvision.audit.intervals import Metric
+from cfvision.audit.statistics import gaps
+from cfvision.audit.statistics.design import Design
+from cfvision.audit.statistics.intervals import Metric
 from cfvision.data.batches.batch import Batch
 from cfvision.models.task import Outputs
 

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from cfvision.audit import read_predictions
-from cfvision.audit.output import FIGURES, PREDICTIONS, describe_data
-from cfvision.audit.predictions import Predictions
-from cfvision.audit.regression import Measurements
+from cfvision.audit.page import FIGURES, PREDICTIONS, describe_data
+from cfvision.audit.reading.predictions import Predictions
 from cfvision.audit.result import encode
+from cfvision.audit.statistics.regression import Measurements
 from cfvision.data.pairs.quality import stale_pairs
 from cfvision.errors import UserError, choose
 from cfvision.training.evaluation.regroup import FROM_DATA, run_keywords

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
-from cfvision.audit.output import AuditFolder, describe_data
-from cfvision.audit.page import Gallery
+from cfvision.audit.page import AuditFolder, Gallery, describe_data
 from cfvision.audit.result import encode
 from cfvision.config.settings import merge, validate
 from cfvision.data.batches.batch import labels

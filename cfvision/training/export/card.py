@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from cfvision.audit.display import LEADING, amount_text, figure_text, sentence, warnings
-from cfvision.audit.glossary import ENDS, bound_split, label, meaning, scale
-from cfvision.audit.names import cell_name, with_names
-from cfvision.audit.pair_quality import quality_notes
+from cfvision.audit.flags import quality_notes
+from cfvision.audit.glossary import ENDS, bound_split, cell_name, label, meaning, scale, with_names
 from cfvision.errors import some
 from cfvision.training.config import RunConfig
 from cfvision.training.evaluation.current import current_audit

@@ -10,7 +10,7 @@ import uvicorn
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from cfvision.review.server import address, listen
+from cfvision.review.web.server import address, listen
 
 expect.set_options(timeout=60_000)
 READ_EDIT = """() => {

@@ -5,6 +5,11 @@ import json
 import re
 import socket
 import sqlite3
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from ipaddress import ip_address
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
@@ -20,17 +25,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cfvision.config.presets import shipped
 from cfvision.data.inputs.images import open_image
 from cfvision.errors import UserError
-from cfvision.review.browse import Filters
-from cfvision.review.dashboard import Dashboard
-from cfvision.review.gate import NO_LINK, Gate
-from cfvision.review.pairs import PairSet, Side
-from cfvision.review.snapshot import take_snapshot
-from cfvision.review.store import Person
-from cfvision.review.task_queue import Ballot, Change, Conflict, TaskQueue
+from cfvision.review.pairs import PairSet, PairSide
+from cfvision.review.store import Person, take_snapshot
 from cfvision.review.votes_file import votes_table
+from cfvision.review.web import links
+from cfvision.review.web.dashboard import Dashboard, Filters
+from cfvision.review.web.task_queue import Ballot, Conflict, PairRequest, TaskQueue
 from cfvision.utils.tables import table_text
 from cfvision.utils.terminal import log
 
+NO_LINK = "This link is not valid, or has been revoked. Ask the organiser for a new one."
+
+Work = Callable[[Person], Response]
 MAX_REQUEST_BYTES = 16 * 1024
 MAX_SHOWN_SIDE, THUMBNAIL_SIDE = 2048, 320
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
@@ -44,6 +50,59 @@ HEADERS = {
 }
 
 Body = TypeVar("Body", bound=BaseModel)
+
+
+class Gate:
+    """Lets one request at a time use the queue, and only with a valid link of the right kind."""
+
+    def __init__(self, queue: TaskQueue) -> None:
+        self.queue, self._key, self._lock = queue, links.read_key(queue.pairs.path), threading.RLock()
+        self._waiting: deque[tuple[str, Work, Future[Response]]] = deque()
+        self._writer = ThreadPoolExecutor(1)
+
+    @contextmanager
+    def enter(self, token: str, area: str = "review") -> Iterator[Person]:
+        """Yield the link's holder, with the queue up to date and theirs alone."""
+        with self._lock:
+            person = links.holder(self.queue.store, self._key, token)
+            if person is None or area != ("review" if person.round else "organise"):
+                raise HTTPException(403, NO_LINK)
+            try:
+                self.queue.catch_up()
+            except UserError as problem:  # Its text names files and pairs, so it is for the organiser.
+                raise HTTPException(503, "The review is paused." if person.round else str(problem)) from None
+            yield person
+
+    def change(self, token: str, work: Work) -> Response:
+        """Make a reviewer's change, and return its result once it is on disk. Changes that wait share one sync."""
+        reply: Future[Response] = Future()
+        self._waiting.append((token, work, reply))
+        self._writer.submit(self._commit_waiting)
+        return reply.result()
+
+    def _commit_waiting(self) -> None:
+        """A refusal fails its own change alone. Any other error undoes them all, and the pages send them again."""
+        with self._lock:
+            if not (batch := [self._waiting.popleft() for _ in range(len(self._waiting))]):
+                return
+            try:
+                with self.queue.store.transaction():
+                    results = [self._attempt(token, work) for token, work, _ in batch]
+            except Exception as error:
+                self.queue.forget()
+                results = [error] * len(batch)
+        for (_, _, reply), result in zip(batch, results, strict=True):
+            if isinstance(result, Exception):
+                reply.set_exception(result)
+            else:
+                reply.set_result(result)
+
+    def _attempt(self, token: str, work: Work) -> Response | Exception:
+        try:
+            with self.enter(token) as person:
+                return work(person)
+        except (HTTPException, UserError, Conflict) as refusal:
+            return refusal
 
 
 def create_app(queue: TaskQueue) -> ASGIApp:
@@ -105,12 +164,12 @@ def _add_reviewer_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
     @app.post("/review/{token}/undo")
     def undo(token: str, body: Annotated[bytes, Depends(_body)]) -> Response:
         def work(person: Person) -> Response:
-            return JSONResponse(queue.state(person, first=queue.undo(person, _parse(Change, body))))
+            return JSONResponse(queue.state(person, first=queue.undo(person, _parse(PairRequest, body))))
 
         return gate.change(token, work)
 
     @app.get("/review/{token}/image/{key}/{fingerprint}/{side}")
-    def image(token: str, key: str, fingerprint: str, side: Side) -> Response:
+    def image(token: str, key: str, fingerprint: str, side: PairSide) -> Response:
         with gate.enter(token):
             position, images = queue.locate(key, fingerprint)
             pairs, pair_id = queue.pairs, queue.order.ids[position]
@@ -145,7 +204,7 @@ def _add_organiser_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
         return JSONResponse(overview and overview.pairs.page(filters))
 
     @app.get("/organise/{token}/image/{side}")
-    def image(token: str, side: Side, id: str, small: bool = False) -> Response:
+    def image(token: str, side: PairSide, id: str, small: bool = False) -> Response:
         if id not in (pairs := enter(token)):
             raise HTTPException(404, "There is no such pair.")
         return _pixels(pairs, id, side, THUMBNAIL_SIDE if small else MAX_SHOWN_SIDE)
@@ -157,7 +216,7 @@ def _add_organiser_routes(app: FastAPI, gate: Gate, queue: TaskQueue) -> None:
         return Response(text, media_type="text/csv", headers={"content-disposition": "attachment; filename=votes.csv"})
 
 
-def _pixels(pairs: PairSet, pair_id: str, side: Side, longest: int) -> Response:
+def _pixels(pairs: PairSet, pair_id: str, side: PairSide, longest: int) -> Response:
     """Send pixels alone: encoding them anew drops metadata, and lets no other kind of file through."""
     picture = open_image(pairs.file(pair_id, side))
     picture.thumbnail((longest, longest))

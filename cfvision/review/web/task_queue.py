@@ -8,25 +8,29 @@ that revision, and uses the revision up even if it is refused. So a late or repe
 behind, changes nothing. It is answered as done if what it asks for is already so, and refused otherwise.
 """
 
+import hashlib
 import json
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from cfvision.data.manifest import SPLITS
 from cfvision.data.pairs.folder import TABLE
-from cfvision.errors import UserError
-from cfvision.review.order import Order
-from cfvision.review.pairs import ATTACHED_LABELS, LABELS, Images, PairSet
+from cfvision.errors import UserError, choose
+from cfvision.review.pairs import ATTACHED_LABELS, LABELS, PairHashes, PairSet
 from cfvision.review.questionnaire import ORIGINAL
 from cfvision.review.store import MAX_COMMENT, VERDICTS, Person, Store, Vote, pack
+from cfvision.utils.files import stable_seed
 from cfvision.utils.terminal import log
 
+BLOCK = 200
 AHEAD = 3
 """The pair on screen, and those that the page loads behind it."""
 HOLD_SECONDS = 300
@@ -36,7 +40,43 @@ STALE = "This page was out of date, perhaps because the review is open in anothe
 SAME_IMAGES = "id = ? AND hash = ? AND factual_hash = ?"
 
 
-class Change(BaseModel):
+class Order:
+    """The pairs to serve: test before validation before training, and otherwise at random.
+
+    Nothing that a model says of a pair moves it, so a review that stops early has seen a random sample of its split.
+    The order falls into shared blocks, each shuffled anew for every reviewer. In wholly independent orders, a large set
+    would get one vote on most pairs before it got five on any.
+
+    Attributes:
+        ids: The pairs in that shared order.
+        keys: What the page calls each pair. It tells neither a file's name nor a place in the order.
+    """
+
+    def __init__(self, pairs: PairSet, salt: str, splits: Sequence[str] = ()) -> None:
+        split = pairs.table["split"].str.lower()
+        if splits:
+            split = split[split.isin([choose(name, filter(None, split.unique()), "split") for name in splits])]
+        if split.empty:
+            raise UserError(f"{pairs.path} has no pair with the status ok, so there is nothing to review.")
+        ranks = split.map({name: rank for rank, name in enumerate(SPLITS)}).fillna(len(SPLITS))
+        keys = [hashlib.sha256(f"{salt}{pair_id}".encode()).hexdigest()[:20] for pair_id in split.index]
+        frame = pd.DataFrame({"split": ranks, "key": keys}).sort_values(["split", "key"], ascending=False)
+        self.ids: list[str] = frame.index.tolist()
+        self.keys: list[str] = frame["key"].tolist()
+        self._salt = salt
+
+    def walk(self, person: int, wanted: NDArray[np.bool_]) -> Iterator[int]:
+        """The positions marked in `wanted`, in this person's own order, which a restart does not change."""
+        start = 0
+        while wanted[start:].any():
+            start += int(wanted[start:].argmax()) // BLOCK * BLOCK
+            size = min(BLOCK, len(wanted) - start)
+            block = start + np.random.default_rng(stable_seed(self._salt, person, start)).permutation(size)
+            yield from block[wanted[block]].tolist()
+            start += size
+
+
+class PairRequest(BaseModel):
     """What a vote or undo applies to. It names no reviewer: the link does."""
 
     model_config = ConfigDict(extra="forbid")
@@ -45,7 +85,7 @@ class Change(BaseModel):
     revision: int
 
 
-class Ballot(Change):
+class Ballot(PairRequest):
     """A vote."""
 
     verdict: str = ""
@@ -66,7 +106,7 @@ class TaskQueue:
         self._holds: dict[int, tuple[int, float, set[str]]] = {}
         self._folder_stamp = self._stamp()
         store.db.execute("PRAGMA journal_mode = PERSIST")  # As durable as a new journal for each vote, and quicker.
-        self._unreadable: dict[str, tuple[Images, str]] = {}
+        self._unreadable: dict[str, tuple[PairHashes, str]] = {}
         self._warned: set[str] = set()
         self._rechecked = 0
         with store.transaction():
@@ -131,7 +171,7 @@ class TaskQueue:
         second = self.questionnaire.reliability
         self._places[2][position] = second.reviewers - (len(voters) - first) if second and outcome == "kept" else 0
 
-    def _recount(self, position: int, images: Images) -> None:
+    def _recount(self, position: int, images: PairHashes) -> None:
         seen = self.order.ids[position], *images
         with self.store.transaction("DEFERRED"):
             voters = self.store.db.execute(f"SELECT person, round FROM counted WHERE {SAME_IMAGES}", seen).fetchall()
@@ -148,7 +188,7 @@ class TaskQueue:
             if (replaced or self._broken[position]) and (images := self._showable(position)):
                 self._recount(position, images)
 
-    def locate(self, key: str, fingerprint: str) -> tuple[int, Images]:
+    def locate(self, key: str, fingerprint: str) -> tuple[int, PairHashes]:
         """The position of the pair that a page means, if its images are still those that the page was given."""
         position = self._by_key.get(key)
         images = None if position is None else self.pairs.images(self.order.ids[position])
@@ -156,12 +196,12 @@ class TaskQueue:
             raise Conflict("The images of that pair have been replaced or withdrawn.")
         return position, images
 
-    def set_aside(self, pair_id: str, images: Images, problem: UserError) -> None:
+    def set_aside(self, pair_id: str, images: PairHashes, problem: UserError) -> None:
         """Stop handing out images that cannot be decoded, and tell the organiser."""
         self._unreadable[pair_id] = images, str(problem)
         self.store.remember("unreadable", json.dumps(self._unreadable))
 
-    def _showable(self, position: int) -> Images | None:
+    def _showable(self, position: int) -> PairHashes | None:
         """A pair's images, unless they cannot be shown."""
         pair_id = self.order.ids[position]
         try:
@@ -251,9 +291,9 @@ class TaskQueue:
         if (row := self.store.db.execute(query, (person.person,)).fetchone()) is None:
             return None
         key = self.order.keys[self._by_id[row[0]]] if row[0] in self._by_id else ""
-        return {"key": key, "fingerprint": Images(*row[1:]).fingerprint}
+        return {"key": key, "fingerprint": PairHashes(*row[1:]).fingerprint}
 
-    def _use_revision(self, person: Person, change: Change) -> bool:
+    def _use_revision(self, person: Person, change: PairRequest) -> bool:
         """Whether the page knew the reviewer's present revision. No other request can then take effect at it."""
         if change.revision == person.revision:
             self.store.db.execute("UPDATE people SET revision = revision + 1 WHERE person = ?", (person.person,))
@@ -297,7 +337,7 @@ class TaskQueue:
         if ballot.verdict or ballot.reason or not listed:
             raise UserError(f"Round 2 takes one listed option for each of: {', '.join(asked)}.")
 
-    def undo(self, person: Person, change: Change) -> int:
+    def undo(self, person: Person, change: PairRequest) -> int:
         """Withdraw a reviewer's latest vote, and return its position. The transaction is as for `vote`."""
         fresh, db = self._use_revision(person, change), self.store.db
         position, images = self.locate(change.key, change.fingerprint)

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.columns import EDITS, numbers, refuse
-from cfvision.audit.gaps import largest_mean, mean_gap, over_groups
-from cfvision.audit.intervals import metric
-from cfvision.audit.samples import Samples
+from cfvision.audit.reading.columns import EDITS, numbers, refuse
+from cfvision.audit.reading.samples import Sampling
+from cfvision.audit.statistics.gaps import largest_mean, mean_gap, over_groups
+from cfvision.audit.statistics.intervals import metric
 
 CONSTANT_SPREAD = 0.05  # Predictions are near-constant below this share of the targets' standard deviation.
 
 
 @dataclass
-class Measurements(Samples):
+class Measurements(Sampling):
     """Numeric targets and predictions. `changes` has each edit's absolute change, or NaN for a row without a pair."""
 
     target: np.ndarray
@@ -23,7 +23,7 @@ class Measurements(Samples):
     changes: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, samples: Samples) -> "Measurements":
+    def of(cls, samples: Sampling) -> "Measurements":
         """Read the samples' numbers."""
         frame = samples.frame
         target, prediction = numbers(frame, "target"), numbers(frame, "prediction")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from cfvision.audit.design import PLAIN, Cells, Design, cross_count
-from cfvision.audit.gaps import mean_gap, over_groups
-from cfvision.audit.intervals import TAIL, Metric, metric, rate, rate_bounds
-from cfvision.audit.predictions import Predictions
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.statistics.design import PLAIN, Design, Partition, cross_count
+from cfvision.audit.statistics.gaps import mean_gap, over_groups
+from cfvision.audit.statistics.intervals import TAIL, Metric, metric, rate, rate_bounds
 
 BINS = 50
 SATURATED = 1e-7  # About the closest that single precision comes to 1.
@@ -54,7 +54,7 @@ def auc(score: np.ndarray, positive: np.ndarray, intervals: bool, design: Design
         if intervals:
             delong = beaten.var() / positives + _share_below(of_negatives, of_positives).var() / negatives
     else:
-        cells, wins = Cells(design, positive.astype(int), 2), placements(score, positive, design)
+        cells, wins = Partition(design, positive.astype(int), 2), placements(score, positive, design)
         value, (negatives, positives) = cells.means(wins)[1], cells.counts(wins)[1]
         delong = (design.by_person(cells.residuals(wins)) ** 2).sum()
     if not intervals:
@@ -112,7 +112,7 @@ def wasserstein(score: np.ndarray, group: np.ndarray, groups: int, intervals: bo
     if not intervals:
         return metric(value)
     if not design.plain:
-        sizes = 1 / Cells(design, group, len(filled)).grain[filled, None]
+        sizes = 1 / Partition(design, group, len(filled)).grain[filled, None]
     band = np.sqrt(math.log(len(counts) / TAIL) / (2 * sizes))
     floor, ceiling = (cdf - band).clip(0, 1), (cdf + band).clip(0, 1)
     widest = ((BINS - 1) / BINS) ** 2

@@ -1,22 +1,23 @@
 """The comparison of two models on the same samples: differences in the main metrics, and the samples that changed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cfvision.audit import paired
-from cfvision.audit.design import Cells, Design
-from cfvision.audit.intervals import Metric, metric, split_by
-from cfvision.audit.matching import match_rows, recode, require_equal, shared_design
-from cfvision.audit.paired import Both, Table
-from cfvision.audit.predictions import Predictions
-from cfvision.audit.regression import Measurements
-from cfvision.audit.scores import placements
-from cfvision.errors import UserError
-from cfvision.utils.vocabulary import MISSING
+from cfvision.audit.reading.columns import option, refuse
+from cfvision.audit.reading.predictions import Predictions
+from cfvision.audit.reading.samples import Sampling
+from cfvision.audit.statistics import paired
+from cfvision.audit.statistics.design import Design, Partition
+from cfvision.audit.statistics.intervals import Metric, metric, split_by
+from cfvision.audit.statistics.paired import Both, CellValues
+from cfvision.audit.statistics.regression import Measurements
+from cfvision.audit.statistics.scores import placements
+from cfvision.errors import UserError, some
+from cfvision.utils.vocabulary import MISSING, Vocabulary, spell
 
 # For each edit, its metric's key and name.
 EDIT_METRICS = {
@@ -25,6 +26,7 @@ EDIT_METRICS = {
     "unseen": ("cd_unseen", "CD of the unseen editor"),
     "g": ("rfp", "RFP"),
 }
+SAME_SAMPLES = "A comparison needs the same samples, with the same targets and groups."
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,10 @@ class _Matched:
         """The change in the largest gap between groups, within each class of `given`, in any of its rows' `values`."""
         known = np.flatnonzero(self.group != MISSING)
 
-        def tables() -> Iterator[Table]:
+        def tables() -> Iterator[CellValues]:
             for rows in split_by(known, given[known]) if len(known) else ():
-                cells = Cells(self.design[rows], self.group[rows], self.groups)
-                yield from (Table(rows, self.design[rows], cells, own) for own in values(rows))
+                cells = Partition(self.design[rows], self.group[rows], self.groups)
+                yield from (CellValues(rows, self.design[rows], cells, own) for own in values(rows))
 
         return paired.largest_difference(self.design, len(self.group), tables)
 
@@ -113,7 +115,7 @@ def _classifiers(first: Predictions, second: Predictions, both: _Matched, group_
 
     rows = np.flatnonzero(known)
     wrong = ~right[0][rows], ~right[1][rows]
-    errors = Table(rows, design[rows], Cells(design[rows], cell[rows], count), wrong, gaps=False)
+    errors = CellValues(rows, design[rows], Partition(design[rows], cell[rows], count), wrong, gaps=False)
     worst_error = paired.largest_difference(design, len(target), lambda: [errors])
     found = {
         "accuracy": paired.mean_rate_difference(design, right),
@@ -189,3 +191,58 @@ def _complement(figure: dict[str, Any]) -> Metric:
     if figure["value"] is None:
         return figure
     return paired.difference(1 - figure["first"], 1 - figure["second"], -figure["high"], -figure["low"])
+
+
+def match_rows(first: Sampling, second: Sampling, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    """For each row of the first, its position in the second, and its id if both have ids."""
+    if "id" not in first.frame or "id" not in second.frame:
+        advice = f"Give both a column id, or name one with {option(first.frame, 'id')}."
+        if len(first.frame) != len(second.frame):
+            raise UserError(
+                f"The first has {len(first.frame):,} rows and the second {len(second.frame):,}. {SAME_SAMPLES}"
+            )
+        notes.append(f"Without ids in both, the rows are matched by position. {advice}")
+        return np.arange(len(first.frame)), None
+    ours, theirs = _ids(first.frame), _ids(second.frame)
+    order = theirs.get_indexer(ours)
+    if len(ours) != len(theirs) or (order == MISSING).any():
+        extras = {"first": ours[order == MISSING], "second": theirs[~theirs.isin(ours)]}
+        found = (f"{len(ids):,} only in the {side} ({some(ids, 3)})" for side, ids in extras.items() if len(ids))
+        raise UserError(f"The ids differ: {', and '.join(found)}. {SAME_SAMPLES}")
+    return order, ours.to_numpy()
+
+
+def recode(ours: list[str], theirs: list[str]) -> tuple[list[str], np.ndarray]:
+    """Our labels followed by those that only they have, and the new code of each of theirs, and last of MISSING."""
+    known = Vocabulary(ours)
+    names = ours + [name for name in theirs if known.find(name) == MISSING]
+    return names, np.array([*map(Vocabulary(names).find, theirs), MISSING])
+
+
+def require_equal(first: Sampling, differs: np.ndarray, what: str, ids: np.ndarray | None) -> None:
+    """Refuse samples of which the two say different things."""
+    if ids is None:
+        where, remedy = "in this row", f"{SAME_SAMPLES} If only the order differs, give both a column id."
+    else:
+        where, remedy = f"for the id {ids[differs.argmax()]!r}", SAME_SAMPLES
+    refuse(first.frame, differs, f"the second has another {what} {where}", remedy)
+
+
+def shared_design(first: Sampling, second: Sampling, order: np.ndarray, ids: np.ndarray | None) -> Design:
+    """The weights that both give, and the people that either does."""
+    ours, theirs = first.design, second.design[order]
+    our_weight, their_weight = (np.ones(len(order)) if own.weight is None else own.weight for own in (ours, theirs))
+    require_equal(first, ~np.isclose(our_weight, their_weight, rtol=1e-4, atol=0), "weight", ids)
+    if ours.person is None:
+        return replace(ours, person=theirs.person)
+    if theirs.person is not None:
+        require_equal(first, pd.factorize(ours.person)[0] != pd.factorize(theirs.person)[0], "person", ids)
+    return ours
+
+
+def _ids(frame: pd.DataFrame) -> pd.Index:
+    values = ("" if pd.isna(value) else value for value in frame["id"].tolist())
+    ids = pd.Index([value.strip() if isinstance(value, str) else spell(value) for value in values], dtype=object)
+    refuse(frame, np.asarray(ids == ""), "the id is empty", "A comparison matches samples by id.")
+    refuse(frame, ids.duplicated(), "the id is repeated", "A comparison matches samples by id.")
+    return ids

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.intervals import Mean, Metric, metric, rate, split_by
+from cfvision.audit.statistics.intervals import Metric, SampleMean, metric, rate, split_by
 
 # A few errors say little on how errors cluster. So the estimate starts from this many people whose rows all err.
 PRIOR_PEOPLE = 1.0
@@ -52,7 +52,7 @@ class Design:
 
     def effective_size(self, values: np.ndarray) -> float:
         """How many independent rows the mean of these values, from 0 to 1, is worth."""
-        return len(values) if self.plain else Cells(self, np.zeros(len(values), int), 1).counts(values)[1][0]
+        return len(values) if self.plain else Partition(self, np.zeros(len(values), int), 1).counts(values)[1][0]
 
     def rate(self, hits: np.ndarray, intervals: bool, rows: np.ndarray | None = None) -> Metric:
         """The share of hits among the marked rows."""
@@ -69,47 +69,47 @@ class Design:
         """Each cell's hits and size."""
         if self.plain:
             return np.bincount(cell[hits], minlength=cells), np.bincount(cell, minlength=cells)
-        return Cells(self, cell, cells).counts(hits)
+        return Partition(self, cell, cells).counts(hits)
 
     def table(self, group: np.ndarray, outcome: np.ndarray, groups: int, outcomes: int) -> Counts:
         """Counts of shape (groups, outcomes), for comparing groups. A plain sample's sizes have one column."""
         seen = cross_count(group, outcome, groups, outcomes)
         if self.plain:
             return seen, seen.sum(axis=1, keepdims=True)
-        cells = Cells(self, group, groups)
+        cells = Partition(self, group, groups)
         hits, sizes = (np.tile(part[:, None], outcomes) for part in cells.counts(np.zeros(len(group))))
         for code in np.flatnonzero(seen.any(axis=0)):
             hits[:, code], sizes[:, code] = np.divide(cells.counts(outcome == code), cells.opposition(outcome == code))
         return hits, sizes
 
-    def mean(self, values: np.ndarray) -> Mean:
+    def mean(self, values: np.ndarray) -> SampleMean:
         """The mean of some values, with its error by the jackknife over people."""
         if self.plain:
-            return Mean.of(values)
-        cells = Cells(self, np.zeros(len(values), int), 1)
+            return SampleMean.of(values)
+        cells = Partition(self, np.zeros(len(values), int), 1)
         value, people = self.average(values), len(cells.part_share)
         if cells.part_share.max() > 1 - 1e-9:
-            return Mean(value, size=1)
+            return SampleMean(value, size=1)
         moves = cells.influence(values) / (1 - cells.part_share)
         grain, square, spread = cells.grain[0], (moves**2).sum(), self.average((values - value) ** 2)
         if not spread:
-            return Mean(value, size=1 / grain)
+            return SampleMean(value, size=1 / grain)
         variance = square * (people - 1) / people + PRIOR_PEOPLE * spread * grain**2
         # A sample that lacks a heavy person with a rare value also lacks the skew, which its rows still show.
         skews = self.average((values - value) ** 3) / spread**1.5, (moves**3).sum() / np.sqrt(variance**3 * grain)
-        return Mean(value, np.sqrt(variance), 1 / grain, max(skews, key=abs))
+        return SampleMean(value, np.sqrt(variance), 1 / grain, max(skews, key=abs))
 
     def mean_size(self, values: np.ndarray, intervals: bool) -> Metric:
         """The mean of values that cannot be negative."""
         return self.mean(values).figure(intervals, least=0) if values.size else metric()
 
-    def group_means(self, values: np.ndarray, group: np.ndarray) -> list[Mean]:
+    def group_means(self, values: np.ndarray, group: np.ndarray) -> list[SampleMean]:
         """The mean of each group that occurs, for comparing groups."""
         if not values.size:
             return []
         if self.plain:
-            return [Mean.of(part) for part in split_by(values, group)]
-        cells = Cells(self, group, group.max() + 1)
+            return [SampleMean.of(part) for part in split_by(values, group)]
+        cells = Partition(self, group, group.max() + 1)
         means = [self[rows].mean(values[rows]) for rows in split_by(np.arange(len(group)), group)]
         factors = np.sqrt(cells.opposition(values)[cells.filled])
         return [replace(mean, error=mean.error * factor) for mean, factor in zip(means, factors, strict=True)]
@@ -118,7 +118,7 @@ class Design:
 PLAIN = Design()
 
 
-class Cells:
+class Partition:
     """Rows sorted into cells. A *part* is the rows that one person has in one cell.
 
     Attributes:

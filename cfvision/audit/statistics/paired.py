@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from cfvision.audit.design import Cells, Design
-from cfvision.audit.intervals import TAIL, Metric, metric, rate_bounds
+from cfvision.audit.statistics.design import Design, Partition
+from cfvision.audit.statistics.intervals import TAIL, Metric, metric, rate_bounds
 
 Z = float(-ndtri(TAIL))
 Both = tuple[np.ndarray, np.ndarray]
@@ -39,7 +39,7 @@ def mean_rate_difference(design: Design, hits: Both, cell: np.ndarray | None = N
     """The change in a rate, or in the mean of so many cells' rates. An empty cell's may have changed by any amount."""
     if not len(hits[0]):
         return undefined()
-    cells = Cells(design, np.zeros(len(hits[0]), int) if cell is None else cell, count)
+    cells = Partition(design, np.zeros(len(hits[0]), int) if cell is None else cell, count)
     first, second = (cells.means(own)[cells.filled].mean() for own in hits)
     variance = (design.by_person(cells.residuals(hits[1].astype(float) - hits[0])) ** 2).sum()
     margin, filled = rate_margin(variance, cells.grain.max()) / cells.filled.sum(), cells.filled.mean()
@@ -59,7 +59,7 @@ def mean_difference(design: Design, values: Both) -> Metric:
 
 def auc_difference(design: Design, placements: Both, positive: np.ndarray) -> Metric:
     """The change in AUC, with the variance of DeLong et al. (1988) summed by person."""
-    cells = Cells(design, positive.astype(int), 2)
+    cells = Partition(design, positive.astype(int), 2)
     first, second = (cells.means(own)[1] for own in placements)
     variance = (design.by_person(cells.residuals(placements[1] - placements[0])) ** 2).sum()
     margin = rate_margin(variance, cells.grain.max() / 2)
@@ -67,7 +67,7 @@ def auc_difference(design: Design, placements: Both, positive: np.ndarray) -> Me
 
 
 @dataclass(frozen=True)
-class Table:
+class CellValues:
     """Some rows' values under both models, whose means are compared between cells.
 
     Attributes:
@@ -80,7 +80,7 @@ class Table:
 
     rows: np.ndarray
     design: Design
-    cells: Cells
+    cells: Partition
     values: Both
     gaps: bool = True
 
@@ -131,7 +131,7 @@ class _Clearest:
     influence: np.ndarray
 
 
-def largest_difference(design: Design, size: int, tables: Callable[[], Iterable[Table]]) -> Metric:
+def largest_difference(design: Design, size: int, tables: Callable[[], Iterable[CellValues]]) -> Metric:
     """The change in the largest contrast of any table. `design` and `size` are those of all the rows."""
     count = sum(len(table.contrasts[0]) for table in tables())
     if not count:
@@ -143,7 +143,7 @@ def largest_difference(design: Design, size: int, tables: Callable[[], Iterable[
     return difference(first.largest, second.largest, min(low, change), max(high, change))
 
 
-def _clearest(design: Design, size: int, tables: Iterable[Table], side: int, tail: float) -> _Clearest:
+def _clearest(design: Design, size: int, tables: Iterable[CellValues], side: int, tail: float) -> _Clearest:
     largest, candidates = -np.inf, []
     for table in tables:
         value, below, _ = table.estimates(table.values[side], tail)
@@ -160,7 +160,7 @@ def _clearest(design: Design, size: int, tables: Iterable[Table], side: int, tai
     return _Clearest(largest, best, margin, influence if design.person is None else influence[design.person])
 
 
-def _upper_end(table: Table, side: int, other: _Clearest) -> float:
+def _upper_end(table: CellValues, side: int, other: _Clearest) -> float:
     """How far any of a table's contrasts under one model may exceed the other model's largest."""
     own, cells = table.values[side], table.cells
     change, _, change_margin = table.estimates(own.astype(float) - table.values[1 - side])

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cfvision.audit import gaps
-from cfvision.audit.classification import conditional_gaps, is_near_constant
-from cfvision.audit.deferred_cases import Deferrals
-from cfvision.audit.design import cross_count
-from cfvision.audit.intervals import Metric, metric, rates
-from cfvision.audit.predictions import Predictions
+from cfvision.audit.reading.predictions import Deferrals, Predictions
+from cfvision.audit.statistics import gaps
+from cfvision.audit.statistics.classification import conditional_gaps, is_near_constant
+from cfvision.audit.statistics.design import cross_count
+from cfvision.audit.statistics.intervals import Metric, metric, rates
 from cfvision.utils.vocabulary import MISSING
 
 

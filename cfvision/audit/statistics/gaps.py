@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cfvision.audit.intervals import TAIL, Mean, Metric, metric, rate_bounds
+from cfvision.audit.statistics.intervals import TAIL, Metric, SampleMean, metric, rate_bounds
 
 
 def rate_gap(counts: np.ndarray, comparisons: int, intervals: bool, sizes: np.ndarray | None = None) -> Metric:
@@ -92,7 +92,7 @@ def rate_ratio(hits: np.ndarray, sizes: np.ndarray, intervals: bool) -> Metric:
     return metric(value, lower, 1 / max(widest, 1))
 
 
-def mean_gap(groups: Sequence[Mean], intervals: bool, tables: int = 1) -> Metric:
+def mean_gap(groups: Sequence[SampleMean], intervals: bool, tables: int = 1) -> Metric:
     """The largest gap between the groups' means. So many such `tables` share the lower end's error."""
     if len(groups) < 2:
         return metric()
@@ -106,7 +106,7 @@ def mean_gap(groups: Sequence[Mean], intervals: bool, tables: int = 1) -> Metric
     return metric(np.ptp(means), lower, _largest_bound(means, above, below, sign=1))
 
 
-def largest_mean(groups: Sequence[Mean], intervals: bool, tables: int = 1) -> Metric:
+def largest_mean(groups: Sequence[SampleMean], intervals: bool, tables: int = 1) -> Metric:
     """The largest absolute mean of a group. As for a gap, the groups and `tables` share the lower end's error."""
     if not groups:
         return metric()
@@ -120,7 +120,7 @@ def largest_mean(groups: Sequence[Mean], intervals: bool, tables: int = 1) -> Me
 
 
 def over_groups(
-    measure: Callable[[list[Mean], bool], Metric], means: list[Mean], groups: int, intervals: bool
+    measure: Callable[[list[SampleMean], bool], Metric], means: list[SampleMean], groups: int, intervals: bool
 ) -> Metric:
     """`mean_gap` or `largest_mean`, with no upper end unless each of so many groups has a mean."""
     figure = measure(means, intervals)

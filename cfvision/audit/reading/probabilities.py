@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cfvision.audit.columns import numbers, option, refuse
-from cfvision.audit.samples import Samples
+from cfvision.audit.reading.columns import numbers, option, refuse
+from cfvision.audit.reading.samples import Sampling
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import MISSING, Vocabulary
 
@@ -11,7 +11,7 @@ CONFIDENCE = "predicted"
 
 
 def read_score(
-    samples: Samples, classes: Vocabulary, prediction: np.ndarray, positive: int | None, score_of: object
+    samples: Sampling, classes: Vocabulary, prediction: np.ndarray, positive: int | None, score_of: object
 ) -> tuple[np.ndarray | None, int | None]:
     """The scores, unless they are unfit, and the class whose probability they are, unless that is unknown."""
     frame, notes = samples.frame, samples.notes
@@ -44,7 +44,7 @@ def read_score(
 
 
 def _is_probability(
-    samples: Samples, classes: list[str], score: np.ndarray, prediction: np.ndarray, positive: int | None
+    samples: Sampling, classes: list[str], score: np.ndarray, prediction: np.ndarray, positive: int | None
 ) -> bool:
     """Catch a confidence in whichever class was predicted, or a score of the other class. Stray rows hide neither."""
     frame, notes = samples.frame, samples.notes

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from shlex import quote
@@ -34,7 +35,19 @@ CROSSED = "group "
 """Starts the name of each of several group columns, in a frame and in the predictions that an audit saves."""
 MOST_GROUP_COLUMNS = 8
 LEAST_ROWS_PER_CLASS = 15  # With fewer, a group may equal the target by chance.
-Source: TypeAlias = pd.DataFrame | str | PathLike[str] | None
+PredictionSource: TypeAlias = pd.DataFrame | str | PathLike[str] | None
+TWINS_SCORE = re.compile(rf"({'|'.join(EDITS)})_(.*_)?(score|probability|threshold)|threshold")
+CLASS_PROBABILITY = re.compile(rf"(({'|'.join(EDITS)})_(reference_)?)?(model_)?probability_.+")
+# For a role, what the names of its columns look like, and what such a column would hold.
+LIKELY = {
+    "weight": (r"(.*_)?w|.*(weights?|wgt\d*)|(.*_)?(wt|ipw|pwgtp)(_.*)?|weights?_.*", "the rows' sampling weights"),
+    "identity": (
+        r"(.*_)?(person|patient|subject|participant|user|speaker|lesion|individual|identity|cluster|celeb)"
+        r"(_?(id|name|no|number))?|name|pid",
+        "each row's person",
+    ),
+    "score": (r"(.*_)?(prob|proba|probability|confidence)(_.*)?|y_score", "the model's probability"),
+}
 
 
 def read_predictions(path: str | PathLike[str]) -> pd.DataFrame:
@@ -46,7 +59,7 @@ def read_predictions(path: str | PathLike[str]) -> pd.DataFrame:
 
 
 def as_frame(
-    source: Source, given: Mapping[str, Any], decimal: str | None = None, command_line: bool = False
+    source: PredictionSource, given: Mapping[str, Any], decimal: str | None = None, command_line: bool = False
 ) -> pd.DataFrame:
     """Join a frame and arrays under the standard column names, leaving the caller's objects unchanged.
 
@@ -276,3 +289,30 @@ def _check_groups(frame: pd.DataFrame) -> None:
         for name, column in frame.attrs["groups"].items():
             if np.array_equal(pd.factorize(frame[column].to_numpy())[0], target):
                 raise UserError(f"The group cannot include the target, and {name} equals it. Group by other columns.")
+
+
+def unused_columns(frame: pd.DataFrame) -> list[str]:
+    """The names of the source's columns that have no role, but for the numbers that a run adds."""
+    own = [name for name in frame.attrs["unused"] if not TWINS_SCORE.fullmatch(name)]
+    return [name for name in own if not CLASS_PROBABILITY.fullmatch(name)]
+
+
+def unused_notes(frame: pd.DataFrame, classes: int) -> list[str]:
+    """A remark on each unused column that looks as if it had a role. So many `classes` were declared."""
+    absent = [name for name in (*USUAL, "decision" if "deferred" in frame else "deferred") if name not in frame]
+    unused, notes = unused_columns(frame), []
+    if "prediction" in unused and (others := [name for name in unused if name in OF_THE_MODEL]):
+        notes.append(f"Not used, since they go with the column prediction: {some(others)}.")
+    for name in unused:
+        if name in ROLES and name != "weight":
+            continue
+        role = next((role for role, (pattern, _) in LIKELY.items() if re.fullmatch(pattern, fold(name))), None)
+        if role == "score" and max(classes, frame["target"].nunique()) > 2:  # A score needs two classes.
+            continue
+        if role and role not in frame:
+            notes.append(
+                f"The column {name!r} is not used. If it gives {LIKELY[role][1]}, pass {option(frame, role, name)}."
+            )
+        elif close := get_close_matches(fold(name), absent, n=1, cutoff=0.7):
+            notes.append(f"The column {name!r} is not used. If it is {close[0]}, rename it.")
+    return notes

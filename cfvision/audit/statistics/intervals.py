@@ -78,7 +78,7 @@ def smallest_rate(hits: np.ndarray, sizes: np.ndarray, intervals: bool) -> Metri
 
 
 @dataclass(frozen=True)
-class Mean:
+class SampleMean:
     """A sample's mean, with its standard error, the number of independent values behind it, and their skewness."""
 
     value: float
@@ -87,7 +87,7 @@ class Mean:
     skew: float = 0.0
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Mean":
+    def of(cls, values: np.ndarray) -> "SampleMean":
         """The mean of independent values."""
         size, value = len(values), values.mean()
         if size < 2 or not (deviation := values.std(ddof=1)):

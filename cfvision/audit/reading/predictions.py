@@ -7,12 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, option, refuse
-from cfvision.audit.deferred_cases import Deferrals, read_deferrals
-from cfvision.audit.design import Cells, Counts, cross_count
-from cfvision.audit.labels import LabelColumn, declare, gather, numeric_advice
-from cfvision.audit.probabilities import read_score
-from cfvision.audit.samples import Samples
+from cfvision.audit.reading.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, VIEWS, option, refuse
+from cfvision.audit.reading.probabilities import read_score
+from cfvision.audit.reading.samples import LabelColumn, Sampling, declare, gather, numeric_advice
+from cfvision.audit.statistics.design import Counts, Partition, cross_count
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import (
     MAX_CLASSES,
@@ -31,9 +29,76 @@ from cfvision.utils.vocabulary import (
     usual_positive,
 )
 
+FLAGS = {"0": 0, "no": 0, "1": 1, "yes": 1}
+
+
+@dataclass(frozen=True)
+class Deferrals:
+    """One version of the samples: as they are, edited, or as a pair's factual side. Arrays have shape (n,).
+
+    Attributes:
+        deferred: Whether the case is passed on.
+        model: The model's prediction, or MISSING where only the system's is given.
+        decision: The decision-maker's, or MISSING.
+        given: The prediction as the file has it, or MISSING for a row without this version.
+    """
+
+    deferred: np.ndarray
+    model: np.ndarray
+    decision: np.ndarray
+    given: np.ndarray
+
+    @property
+    def unanswered(self) -> np.ndarray:
+        """Which cases are passed on, and have no decision."""
+        return np.asarray(self.deferred & (self.decision == MISSING))
+
+    @property
+    def system(self) -> np.ndarray:
+        """The final prediction. On an unanswered case, the given one stands in."""
+        return np.where(self.deferred & ~self.unanswered, self.decision, self.given)
+
+    def otherwise(self, other: "Deferrals") -> "Deferrals":
+        """This version where a row has it, and the other elsewhere."""
+        fields = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Deferrals(*(np.where(self.given == MISSING, theirs, ours) for ours, theirs in fields))
+
+
+def read_deferrals(frame: pd.DataFrame, codes: dict[str, np.ndarray]) -> dict[str, Deferrals]:
+    """Each version, by the name of its column of predictions. Empty if the frame has no `deferred`.
+
+    Where a pair has no factual side of its own, the sample stands in for it.
+    """
+    if "deferred" not in frame:
+        return {}
+    absent, found, own = np.full(len(frame), MISSING), {}, False
+    for column, prefix in VIEWS.items():
+        given = codes.get(column, absent)
+        deferred = _flags(frame, f"{prefix}deferred", given != MISSING)
+        # A pair's factual side is the sample itself, so the decision on one is the decision on the other.
+        decision = codes.get("decision" if column.endswith("reference") else f"{prefix}decision", absent)
+        model = codes.get(f"{prefix}model_prediction", absent)
+        # Predictions that differ from the decisions on deferred rows are the model's own, and not the system's.
+        own |= bool((deferred & (decision != MISSING) & (decision != given)).any())
+        model = np.where((model == MISSING) & (own | ~deferred), given, model)
+        found[column] = Deferrals(deferred, model, decision, given)
+        if column.endswith("reference"):
+            found[column] = found[column].otherwise(found["prediction"])
+    return found
+
+
+def _flags(frame: pd.DataFrame, name: str, needed: np.ndarray) -> np.ndarray:
+    flags = np.full(len(frame), MISSING)
+    if name in frame:
+        column, words = LabelColumn(frame, name), Vocabulary(FLAGS)
+        column.blank_nulls(words)
+        flags = np.array([*FLAGS.values(), MISSING])[column.encode(words)]
+    refuse(frame, needed & (flags == MISSING), f"{name} is missing", "Give 1 for a case that is passed on, or else 0.")
+    return np.asarray(needed & (flags == 1))
+
 
 @dataclass
-class Predictions(Samples):
+class Predictions(Sampling):
     """Arrays of shape (n,) whose codes index `groups` and `classes`.
 
     Attributes:
@@ -74,7 +139,7 @@ class Predictions(Samples):
         missing: Collection[str] | None = None,
     ) -> "Predictions":
         """Encode a frame that `as_frame` made."""
-        samples = Samples.read(frame, groups, missing, notes)
+        samples = Sampling.read(frame, groups, missing, notes)
         frame = samples.frame
         class_names, codes = _encode_classes(frame, classes, missing, notes)
         absent = np.full(len(frame), MISSING)
@@ -115,7 +180,7 @@ class Predictions(Samples):
         if self.design.plain:
             return self.count(hits), self.sizes if rows is None else self.count(rows)
         at = (self.group != MISSING) & (True if rows is None else rows)
-        cells = Cells(self.design[at], self.group[at] * len(self.classes) + self.target[at], self.sizes.size)
+        cells = Partition(self.design[at], self.group[at] * len(self.classes) + self.target[at], self.sizes.size)
         factor = cells.agreement(hits[at]) if averaged else 1
         found, sizes = (part.reshape(self.sizes.shape) / factor for part in cells.counts(hits[at]))
         return found, sizes
@@ -234,7 +299,7 @@ def _positive_class(frame: pd.DataFrame, classes: Vocabulary, positive: object, 
     return classes.find(positive)
 
 
-def _shown_group(samples: Samples, missing: Collection[str] | None, any_pairs: bool) -> np.ndarray:
+def _shown_group(samples: Sampling, missing: Collection[str] | None, any_pairs: bool) -> np.ndarray:
     """The group that each edit shows. Of two groups it is the other, unless the edits change another attribute."""
     frame, group, groups = samples.frame, samples.group, Vocabulary(samples.groups)
     other = np.full(len(frame), MISSING)

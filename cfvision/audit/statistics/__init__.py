@@ -1,0 +1,1 @@
+"""The metrics of encoded predictions, and their intervals."""
