@@ -14,8 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from cfvision.experiments.launch.ledger import Ledger
-from cfvision.experiments.launch.task import WorkItem
+from cfvision.experiments.launch.ledger import Ledger, WorkItem
 
 
 def timed(title: str, *arguments: object) -> str:

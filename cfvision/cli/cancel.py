@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.experiments.launch.cancel import cancel
+    from cfvision.experiments.launch import cancel
     from cfvision.experiments.launch.ledger import Ledger
 
     if cancel(Ledger.of(args.folder)[0], args.folder):

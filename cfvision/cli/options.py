@@ -50,9 +50,10 @@ def data_settings(args: argparse.Namespace) -> Settings:
     return merge(data_preset(args.data), label_settings(args), data)
 
 
-def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+def add_table_arguments(parser: argparse.ArgumentParser, optional: bool = False) -> None:
     """Add the options that choose a table and its settings."""
-    parser.add_argument("table", metavar="TABLE", help="see `cfvision list tables`; or your own YAML file")
+    where = "see `cfvision reproduce --list`; or your own YAML file"
+    parser.add_argument("table", nargs="?" if optional else None, metavar="TABLE", help=where)
     parser.add_argument(
         "--scale", default="small", metavar="NAME", help="one of the table's, such as full (default: small)"
     )

@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.experiments.launch import tally
-    from cfvision.experiments.launch.forecast import time_left
+    from cfvision.experiments.launch import tally, time_left
     from cfvision.experiments.launch.ledger import Ledger
 
     ledger, tasks = Ledger.of(args.folder)
@@ -44,13 +43,13 @@ def run(args: argparse.Namespace) -> None:
         return
     width = max((len(task.name) for task in tasks), default=0)
     for word in ORDER:
-        own = [row for row in rows if row["state"] == word]
-        for row in own if args.all else own[:SHOWN]:
+        alike = [row for row in rows if row["state"] == word]
+        for row in alike if args.all else alike[:SHOWN]:
             print(f"{word:8} {row['name']:{width}}  {row['label']}" + (f" (job {row['job']})" if row["job"] else ""))
             for line in filter(None, [row["detail"], row["log"] if word in ORDER[:3] else None]):
                 print(" " * 8, line)
-        if len(own) > SHOWN and not args.all:
-            print(f"{word:8} and {len(own) - SHOWN:,} more (--all lists them)")
+        if len(alike) > SHOWN and not args.all:
+            print(f"{word:8} and {len(alike) - SHOWN:,} more (--all lists them)")
     print(f"\n{len(tasks):,} in all: {tally(states)}.")
     if left:
         print(left)

@@ -1,11 +1,15 @@
-"""What a check yields, and what became of it."""
+"""What a check yields, and what became of it: on the terminal, and as a file."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 Status = Literal["passed", "failed", "measured", "skipped"]
+FORMAT = 1
+FILE, WRITER = "doctor.json", "cfvision doctor"
+NAME_WIDTH = 22
 
 
 class Skipped(Exception):
@@ -13,7 +17,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Expectation:
     """A value that must be from `low` to `high`. One that is not a finite number fails."""
 
     what: str
@@ -61,7 +65,7 @@ class Figure:
         return f"{self.what}: {value}{goal}"
 
 
-Findings = Iterator[Comparison | Figure]
+Findings = Iterator[Expectation | Figure]
 
 
 @dataclass
@@ -76,7 +80,7 @@ class Result:
     """
 
     name: str
-    comparisons: list[Comparison] = field(default_factory=list)
+    comparisons: list[Expectation] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     error: str | None = None
     skipped: str | None = None
@@ -98,3 +102,37 @@ class Result:
         if self.skipped:
             return "skipped"
         return "passed" if self.comparisons else "measured"
+
+    def __str__(self) -> str:
+        details = [*self.problems, *filter(None, [self.skipped]), *map(str, self.figures)]
+        status = self.status.upper() if self.problems else self.status
+        start = f"{self.name:{NAME_WIDTH}} {status:9} "
+        return (start + ("\n" + " " * len(start)).join(details)).rstrip()
+
+    def plain(self) -> dict[str, Any]:
+        """Its entry in the saved result."""
+        entry: dict[str, Any] = asdict(self) | {"status": self.status, "problems": self.problems}
+        del entry["error"], entry["rates"]
+        for saved, expectation in zip(entry["comparisons"], self.comparisons, strict=True):
+            saved.update(
+                found=expectation.found if math.isfinite(expectation.found) else None, passed=expectation.passed
+            )
+        entry["figures"] = {figure.pop("name"): figure for figure in entry["figures"]}
+        return entry
+
+
+def summary(about: dict[str, Any], results: Sequence[Result]) -> dict[str, Any]:
+    """The saved result. `about` describes the machine."""
+    head = {"format": FORMAT, "written_by": WRITER, "date": datetime.now(UTC).isoformat(timespec="seconds")}
+    failed = [result.name for result in results if result.status == "failed"]
+    rates = [rate for result in results for rate in result.rates]
+    return head | about | {"failed": failed, "checks": [result.plain() for result in results], "rates": rates}
+
+
+def heading(about: dict[str, Any]) -> str:
+    """The machine in one line."""
+    machine, versions = about["machine"], about["versions"]
+    gpus = f"{len(machine['gpus'])} GPUs, " if len(machine["gpus"]) > 1 else ""
+    return (
+        f"{machine['device']}; {gpus}{machine['cores']} cores; Python {versions['python']}, torch {versions['torch']}"
+    )

@@ -1,24 +1,36 @@
 """Runs checks in a worker process, and starts another after a crash, an error or a hang.
 
 One worker serves many checks, since importing torch takes longer than most of them. It is a new interpreter and no
-fork, and this process never touches a device.
+fork, and the command's process never touches a device. The worker runs this module, and so do the processes of a run on
+several devices, so it imports little.
 """
 
+import faulthandler
+import gc
 import os
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+import traceback
 from contextlib import suppress
+from dataclasses import asdict
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-from cfvision.doctor.checks import Check
-from cfvision.doctor.findings import Result
+from cfvision.doctor import Check
+from cfvision.doctor.findings import Expectation, Result, Skipped
 from cfvision.errors import UserError
 
-WORKER = "cfvision.doctor.worker"
+if TYPE_CHECKING:
+    import torch
+
+WORKER = "cfvision.doctor.isolation"
 OUTPUT_KEPT = 6000
 START_SECONDS = 300
 
@@ -51,8 +63,10 @@ class Worker:
         """Start the process, and give its description of the machine."""
         self.pipe, theirs = Pipe()
         command = [sys.executable, "-m", WORKER, str(theirs.fileno()), self.accelerator]
-        own = {"CFVISION_CACHE": str(self.scratch / "cache"), "HF_HUB_OFFLINE": "1", "PYTHONFAULTHANDLER": "1"}
-        own["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = "0"  # NVIDIA's containers set it, and the tolerances are float32's.
+        variables = {"CFVISION_CACHE": str(self.scratch / "cache"), "HF_HUB_OFFLINE": "1", "PYTHONFAULTHANDLER": "1"}
+        variables["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = (
+            "0"  # NVIDIA's containers set it, and the tolerances are float32's.
+        )
         self.output.write_bytes(b"")
         with theirs, self.output.open("ab") as output:
             self.process = subprocess.Popen(
@@ -60,7 +74,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=os.environ | own,
+                env=os.environ | variables,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -124,3 +138,61 @@ def _ending(code: int) -> str:
         return f"Its process exited with status {code}."
     hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
     return f"Its process was killed by signal {-code} ({signal.strsignal(-code)}){hint}."
+
+
+def perform(check: Check, device: "torch.device", scratch: Path) -> Result:
+    """Make a check in a folder of its own. What it found before an error is kept."""
+    from cfvision.doctor.bench import Bench
+
+    result = Result(check.name)
+    with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
+        bench = Bench(device, Path(folder))
+        try:
+            for finding in resolve_name(check.function)(bench, *check.arguments):
+                if isinstance(finding, Expectation):
+                    result.comparisons.append(finding)
+                else:
+                    result.figures.append(finding)
+        except Skipped as reason:
+            result.skipped = str(reason)
+        except Exception as error:
+            traceback.print_exc()
+            kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+            result.error = f"It stopped with an error: {kind}{' '.join(str(error).split())[:400]}"
+    result.rates = [asdict(rate) for rate in bench.rates]
+    return result
+
+
+def serve(pipe: Connection, accelerator: str, scratch: Path) -> None:
+    """Describe the machine, and then answer each check until the pipe closes."""
+    faulthandler.register(signal.SIGUSR1)
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    import torch
+
+    from cfvision.doctor.device import describe
+    from cfvision.training.config import MachineConfig
+    from cfvision.training.machine import pick_device
+
+    try:
+        device = pick_device(MachineConfig.model_validate({"accelerator": accelerator}))
+    except UserError as error:
+        if accelerator != "auto":
+            raise SystemExit(str(error)) from None
+        device = torch.device("cpu")  # The check `gpu` names the cause.
+    pipe.send(describe(device))
+    with suppress(EOFError, ConnectionError):
+        while True:
+            pipe.send(perform(pipe.recv(), device, scratch))
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+def _end_with(parent: int) -> None:
+    """If the command is killed, a hung check must not keep the device."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])), sys.argv[2], Path(sys.argv[3]))

@@ -30,7 +30,7 @@ class Logits(nn.Module):
         return self.head(self.backbone(images)[0].float())
 
 
-class Faces(Dataset):
+class Photographs(Dataset):
     """Photographs, cut square and resized to 256 px, and edits as stored. A pair shares a crop of 224 and a flip."""
 
     def __init__(self, photographs: Sequence[str], edits: Sequence[str], targets: Sequence[int]) -> None:

@@ -25,10 +25,9 @@ from cfvision.editing.screening import DEFAULT_ENCODER, DEFAULT_LIMIT
 from cfvision.editing.weights import find_weights
 from cfvision.errors import UserError, some
 from cfvision.experiments.launch.cluster import Cluster, Slurm
-from cfvision.experiments.launch.ledger import Ledger
+from cfvision.experiments.launch.ledger import Ledger, WorkItem
 from cfvision.experiments.launch.local import find_slots
-from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.sizes import Sizes
+from cfvision.experiments.workload import Sizes
 from cfvision.utils.files import stable_hash
 
 if TYPE_CHECKING:

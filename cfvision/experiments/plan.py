@@ -2,38 +2,42 @@
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from cfvision.config.presets import Settings
-from cfvision.config.settings import build
+from cfvision.config.settings import build, part_class
 from cfvision.data.dataset import DataSet
+from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.quality import review_states
+from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError, some
-from cfvision.experiments.checks import check_table, lacks
 from cfvision.experiments.edits import EditEntry, EditJob, lacking_edits, supposed_edits
+from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.launch.cluster import Cluster
-from cfvision.experiments.launch.ledger import Ledger, require_own_roster
-from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.manifests import Manifests, data_key
+from cfvision.experiments.launch.ledger import ROSTER, Ledger, WorkItem
+from cfvision.experiments.launch.worker import Manifests, data_key
 from cfvision.experiments.naming import Identity, Row, RunNames, begun_precisions
-from cfvision.experiments.published import is_shipped
 from cfvision.experiments.report import outputs
 from cfvision.experiments.results import FORMAT, read_plan
 from cfvision.experiments.schedule import Assignment, Job, assign
-from cfvision.experiments.sizes import Sizes
-from cfvision.experiments.spec import TableSpec, Trial, trials
+from cfvision.experiments.spec import TableSpec, Trial, is_shipped, read_published, row_selection, trials
+from cfvision.experiments.workload import Sizes
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
 from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import run_fingerprint
 from cfvision.training.machine import planned_precision, require_shareable
 from cfvision.training.resolve import resolve, teacher_config
 from cfvision.utils.files import read_text, write_text
+from cfvision.utils.guard import require_replaceable
 from cfvision.utils.terminal import log
 
 PUBLISHED_COPY = "plan-published.csv"
+PAIRS_NEEDED = {"cd": "cf", "cd_balanced": "cf", "cd_unseen": "unseen", "cd_unseen_balanced": "unseen", "rfp": "g"}
 
 
 @dataclass
@@ -143,17 +147,17 @@ class Plan:
     def tasks(self, cluster: Cluster | None, edits_only: bool = False) -> list[WorkItem]:
         """The work on edits, then the runs."""
         shards = {folder: job.tasks(cluster, self.ledger) for folder, job in self.edits.items()}
-        edits = {task.name: task for own in shards.values() for task in own}
+        edits = {task.name: task for stage in shards.values() for task in stage}
         if edits_only:
             return list(edits.values())
-        planned = {own.name for own in self.assignments}
-        return [*edits.values(), *(own.task(self.runs, shards, planned) for own in self.assignments)]
+        planned = {assignment.name for assignment in self.assignments}
+        return [*edits.values(), *(assignment.task(self.runs, shards, planned) for assignment in self.assignments)]
 
     def supposed(self, cluster: Cluster | None) -> set[str]:
         """The names of the tasks on data that cannot be read, which only stand for the real ones in an estimate."""
         edits = (job for folder, job in self.edits.items() if folder not in self._reviews)
         names = {task.name for job in edits for task in job.tasks(cluster, self.ledger)}
-        return names | {own.name for own in self.assignments if not own.jobs[-1].data}
+        return names | {run.name for run in self.assignments if not run.jobs[-1].data}
 
     def save(self, out: Path) -> None:
         """Write `plan.json`, from which the table is rebuilt without the data."""
@@ -169,17 +173,17 @@ class Plan:
             for trial, job in self.cells
         ]
         folder = self.runs.relative_to(out.absolute()) if self.runs.is_relative_to(out.absolute()) else self.runs
-        own_figures = self.spec.published if self.spec.published and not is_shipped(self.spec.published) else None
-        table = self.spec.model_dump(mode="json") | ({"published": PUBLISHED_COPY} if own_figures else {})
+        figures_file = self.spec.published if self.spec.published and not is_shipped(self.spec.published) else None
+        table = self.spec.model_dump(mode="json") | ({"published": PUBLISHED_COPY} if figures_file else {})
         text = json.dumps({"format": FORMAT, "table": table, "runs": str(folder), "cells": cells}, ensure_ascii=False)
-        self._make_room(out, text, own_figures)
-        if own_figures:
-            write_text(out / PUBLISHED_COPY, read_text(Path(own_figures)))
+        self._make_room(out, text, figures_file)
+        if figures_file:
+            write_text(out / PUBLISHED_COPY, read_text(Path(figures_file)))
         write_text(out / "plan.json", text)
 
-    def _make_room(self, out: Path, text: str, own_figures: str | None) -> None:
+    def _make_room(self, out: Path, text: str, figures_file: str | None) -> None:
         """Remove the report of another plan, which would pass for this one's, and overwrite no file of the user's."""
-        require_own_roster(out)
+        require_replaceable(out / ROSTER)
         before, ours = _stored_table(out), []
         if before:
             ours = outputs([], out)
@@ -188,7 +192,7 @@ class Plan:
         wanted = outputs(self.spec.figures, out)
         copy = out / PUBLISHED_COPY
         foreign_copy = copy.exists() and before.get("published") != PUBLISHED_COPY
-        if own_figures and foreign_copy and read_text(copy) != read_text(Path(own_figures)):
+        if figures_file and foreign_copy and read_text(copy) != read_text(Path(figures_file)):
             wanted.append(copy)
         if taken := [path.name for path in wanted if path not in ours and os.path.lexists(path)]:
             raise UserError(f"{out} holds {some(taken)}, which no table wrote. Move that, or choose another --out.")
@@ -286,3 +290,38 @@ def configure(spec: TableSpec, overrides: Settings) -> list[tuple[Trial, RunConf
                 raise UserError(f"In the row {trial.method} on {trial.data}: {error}") from None
         configs.append((trial, config.model_copy(update={"seed": trial.seed})))
     return configs
+
+
+def check_table(spec: TableSpec) -> None:
+    """Refuse selection rules, figures and published files that the report would fail on."""
+    for data, method in product(spec.data, spec.methods):
+        if row_selection(spec, data, method).accuracy and spec.baseline not in spec.methods:
+            raise UserError(f"The table selects by the accuracy of its baseline, {spec.baseline}, and has no such row.")
+    for settings in spec.figures:
+        build(settings, TableFigure, "figures")
+    read_published(spec.published)
+
+
+def lacks(
+    spec: TableSpec, rows: Sequence[tuple[Trial, RunConfig]], manifest: Manifest, recipes: Sequence[Recipe]
+) -> list[str]:
+    """The pairs that these rows need, and that neither their data nor the table's edits give."""
+
+    def has(role: str, split: str) -> bool:
+        planned = any(recipe.role == role and recipe.split in (split, "all") for recipe in recipes)
+        given = (twins for name, twins in manifest.twins.items() if name == role)
+        return planned or any(len(twins.find(manifest.rows(split))[0]) for twins in given)
+
+    label, found, how = rows[0][0].data, [], "Pass --pairs DIR, or list `edits` in the table."
+    if not has("cf", "train") and (methods := [trial.method for trial, config in rows if _trains_on_pairs(config)]):
+        found.append(f"{label}: it has no counterfactual pairs to train {some(methods)} on. {how}")
+    rules = [row_selection(spec, label, trial.method) for trial, _ in rows if trial.point]
+    for name in sorted({name for rule in rules for name in (rule.metric, *rule.at_most)} & PAIRS_NEEDED.keys()):
+        if not has(PAIRS_NEEDED[name], "val"):
+            found.append(f"{label}: it has no validation pairs to select by {name}. {how}")
+    return found
+
+
+def _trains_on_pairs(config: RunConfig) -> bool:
+    parts = (part_class(part, where) for where, part in config.parts().items() if "rules." not in where)
+    return config.aug or any(getattr(part, "needs_pairs", False) is True for part in parts)

@@ -6,10 +6,10 @@ from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.pairs.folder import TABLE
 from cfvision.data.sheets import pair_sheet
 from cfvision.errors import UserError
-from cfvision.experiments.cost.estimate import with_forecasts
+from cfvision.experiments.cost import with_forecasts
 from cfvision.experiments.launch import launch
 from cfvision.experiments.launch.cluster import Cluster
-from cfvision.experiments.launch.task import WorkItem
+from cfvision.experiments.launch.ledger import WorkItem
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.report import SHEET
 from cfvision.experiments.weights import fetch_weights
@@ -35,7 +35,7 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     last = []
     if cluster:
         todo = {task.name: task.folder for task in tasks if not task.done}
-        options = (option for own in plan.assignments if own.name in todo for option in own.options)
+        options = (option for run in plan.assignments if run.name in todo for option in run.options)
         edits = [job for job in plan.edits.values() if str(job.folder) in todo.values()]
         fetch_weights((job.config for option in options for job in option), edits)
     if cluster and not edits_only:

@@ -16,9 +16,8 @@ from cfvision.audit.statistics.intervals import TAIL, Metric, metric
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
 from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, placebo_clause, selection_notes, sentences
-from cfvision.experiments.published import read_published
 from cfvision.experiments.selection import select
-from cfvision.experiments.spec import TableSpec, describe, row_selection
+from cfvision.experiments.spec import TableSpec, describe, read_published, row_selection
 from cfvision.training.evaluation.current import current_audit
 from cfvision.training.folder import RunFolder
 from cfvision.utils.files import read_versioned

@@ -4,14 +4,44 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
 from cfvision.config.presets import Settings
-from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.search import Search
-from cfvision.experiments.sizes import Sizes
+from cfvision.config.settings import validate
+from cfvision.experiments.launch.ledger import WorkItem
+from cfvision.experiments.results import KEYS, Results
 from cfvision.experiments.spec import TableSpec, Trial, describe, row_selection
+from cfvision.experiments.workload import Sizes
 from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder
 from cfvision.utils.files import stable_hash
+
+
+@dataclass(frozen=True)
+class Search:
+    """Plain data, so that a job on another machine chooses as the report will.
+
+    Attributes:
+        rule: The row's selection rule.
+        points: The name of each grid point's run.
+        baseline: The baseline's runs on the same seed, if the rule needs them.
+    """
+
+    rule: Settings
+    points: list[str]
+    baseline: list[str]
+
+    def unfinished(self, runs: Path) -> list[str]:
+        """The runs that could yet change the choice."""
+        return [name for name in (*self.points, *self.baseline) if not RunFolder(runs / name).finished]
+
+    def choose(self, runs: Path) -> int | None:
+        """The position of the point that validation data selects among the finished ones, if any can be chosen."""
+        rows = {"grid": self.points, "baseline": self.baseline}
+        spec = validate(TableSpec, {"data": [""], "methods": list(rows), "baseline": "baseline", "select": self.rule})
+        cells = [("", "", row, str(at), 0, name) for row, names in rows.items() for at, name in enumerate(names)]
+        point = Results(spec, runs, pd.DataFrame(cells, columns=KEYS)).chosen["point"].iloc[0]
+        return None if pd.isna(point) else int(point)
 
 
 @dataclass(frozen=True)
@@ -104,7 +134,7 @@ def assign(
     certain: set[str] = set()
     later = {}
     for (row, seed), grid in grids.items():
-        chains = [{own.name for own in lineage(job)} for _, job in grid]
+        chains = [{ancestor.name for ancestor in lineage(job)} for _, job in grid]
         if spec.search == "first_seed" and seed != spec.seeds[0] and len({job.name for _, job in grid}) > 1:
             later[row, seed] = grid
             certain |= set.intersection(*chains)
@@ -123,13 +153,13 @@ def assign(
         for (row, _), grid in later.items():
             rule = row_selection(spec, row[0], row[2])
             baseline = grids.get(((*row[:2], spec.baseline), spec.seeds[0]), []) if rule.accuracy else []
-            names = ([job.name for _, job in own] for own in (grids[row, spec.seeds[0]], baseline))
+            names = ([job.name for _, job in points] for points in (grids[row, spec.seeds[0]], baseline))
             search = Search(rule.model_dump(), *names)
             if row not in choices and not search.unfinished(runs):
                 choices[row] = search.choose(runs)
             if (chosen := choices.get(row)) is None and row in choices:
                 continue
-            options = [[sharing(own) for own in lineage(job)[:-1] if own.name not in certain] for _, job in grid]
+            options = [[sharing(job) for job in lineage(last)[:-1] if job.name not in certain] for _, last in grid]
             options = [[*teachers, sharing(job)] for teachers, (_, job) in zip(options, grid, strict=True)]
             # The name is the same before and after the choice, so that no command launches a repeat twice.
             digest = stable_hash(asdict(search), [job.name for _, job in grid])[:12]

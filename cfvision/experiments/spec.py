@@ -1,29 +1,35 @@
-"""A table's YAML, and the runs that it asks for."""
+"""A table's YAML with its CSV of published figures, and the runs that it asks for."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import pandas as pd
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, NonNegativeInt
 
-from cfvision.audit.glossary import AMOUNTS, RATES
-from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml
+from cfvision.audit.glossary import AMOUNTS, RATES, SUMS
+from cfvision.config.presets import Settings, flatten, is_yaml, preset_names, preset_path, read_yaml, shipped
 from cfvision.config.settings import STRICT, merge_named, validate
 from cfvision.errors import UserError, choose, fold, some
+from cfvision.utils.numbers import read_numbers
+from cfvision.utils.tables import read_table
 
+DEFAULT_SCALE = "small"
 MAX_RUNS = 100_000
 TOO_MANY = f"The table asks for more than the limit of {MAX_RUNS:,} runs. Make its grids smaller."
 # Settings that say where a run reads and computes, and not what.
 PLACES = ("root", "pairs", "machine")
+LABELS = ["data", "backbone", "method"]
 
 
 def _labelled(value: Any) -> Any:
     """Read a list of names as labels with no settings of their own."""
     if isinstance(value, list):
         return {str(name): {} for name in value}
-    return {label: own or {} for label, own in value.items()} if isinstance(value, dict) else value
+    return {label: settings or {} for label, settings in value.items()} if isinstance(value, dict) else value
 
 
 def _figure_name(name: str) -> str:
@@ -93,14 +99,21 @@ class Trial:
     layers: tuple[Settings, ...]
 
 
+def scale_names(name: str) -> list[str]:
+    """A table's scales, if it has any."""
+    return list(_mapping(read_yaml(preset_path("table", name)).get("scales"), "scales"))
+
+
 def load_table(name: str, scale: str, seeds: Sequence[int] | None = None) -> TableSpec:
     """Read a shipped table or a user's file. A scale's `settings` add to the table's; its other fields replace."""
     path = preset_path("table", name)
     table = read_yaml(path)
-    if scales := table.pop("scales", None):
-        changes = _mapping(scales[choose(scale, _mapping(scales, "scales"), "scale")], f"scales.{scale}")
-        layers = (_mapping(own.get("settings"), "settings") for own in (table, changes))
+    if scales := _mapping(table.pop("scales", None), "scales"):
+        changes = _mapping(scales[choose(scale, scales, "scale")], f"scales.{scale}")
+        layers = (_mapping(fields.get("settings"), "settings") for fields in (table, changes))
         table |= changes | {"settings": merge_named(*layers)}
+    elif fold(scale) != DEFAULT_SCALE:
+        raise UserError(f"The table {name} has no scales, so --scale {scale} would change nothing. Leave it out.")
     spec = validate(TableSpec, table | ({"seeds": list(seeds)} if seeds else {}))
     spec.seeds, spec.columns = list(dict.fromkeys(spec.seeds)), list(dict.fromkeys(spec.columns))
     if "baseline" in spec.model_fields_set:
@@ -118,11 +131,11 @@ def narrow(spec: TableSpec, labels: Sequence[str]) -> TableSpec:
     wanted = {choose(label, (name for axis in axes.values() for name in axis if name), "row label") for label in labels}
     if wanted & spec.methods.keys():
         wanted.add(spec.baseline)
-    kept = {key: {name: own for name, own in axis.items() if name in wanted} or axis for key, axis in axes.items()}
+    kept = {key: {name: row for name, row in axis.items() if name in wanted} or axis for key, axis in axes.items()}
     dropped = spec.data.keys() - kept["data"].keys()
-    for method, own in kept["methods"].items():
-        if special := _mapping(own.get("for"), f"methods.{method}.for"):
-            kept["methods"][method] = own | {"for": {name: special[name] for name in special if name not in dropped}}
+    for method, row in kept["methods"].items():
+        if special := _mapping(row.get("for"), f"methods.{method}.for"):
+            kept["methods"][method] = row | {"for": {name: special[name] for name in special if name not in dropped}}
     return spec.model_copy(update=kept)
 
 
@@ -139,8 +152,8 @@ def overridden(spec: TableSpec, overrides: Settings) -> TableSpec:
         backbones = {name: backbones.get(name, {})}
     for kind, axis in ("data", spec.data), ("backbone", backbones), ("method", spec.methods):
         seen: dict[str, tuple[str, Settings]] = {}
-        for label, own in axis.items():
-            flat = flatten(own) if _choice(own, kind) else {kind: label} | flatten(own)
+        for label, row in axis.items():
+            flat = flatten(row) if _choice(row, kind) else {kind: label} | flatten(row)
             other, its = seen.setdefault(repr(sorted((flat | given).items())), (label, flat))
             if its != flat:
                 lost = [f"--{name}" for name in given if its.get(name) != flat.get(name)]
@@ -153,7 +166,7 @@ def overridden(spec: TableSpec, overrides: Settings) -> TableSpec:
 def with_edit_settings(spec: TableSpec, given: dict[str, Any]) -> TableSpec:
     """The table with changes to the `fit` and `screen` of each entry of `edits` that has them."""
     spec = spec.model_copy(deep=True)
-    entries = [entry for own in spec.edits.values() for entry in own if isinstance(entry, dict)]
+    entries = [entry for listed in spec.edits.values() for entry in listed if isinstance(entry, dict)]
     for name, changes in given.items():
         having = [entry for entry in entries if isinstance(entry.get(name), dict)]
         if changes and not having:
@@ -171,8 +184,8 @@ def describe(point: Settings) -> str:
 def row_selection(spec: TableSpec, data: str, method: str) -> Selection:
     """The table's rule, with the changes of the data's own `select`, and then the method's."""
     rule = spec.select
-    for where, own in (f"data.{data}.select", spec.data[data]), (f"methods.{method}.select", spec.methods[method]):
-        rule = validate(Selection, rule.model_dump() | _mapping(own.get("select"), where), where)
+    for where, row in (f"data.{data}.select", spec.data[data]), (f"methods.{method}.select", spec.methods[method]):
+        rule = validate(Selection, rule.model_dump() | _mapping(row.get("select"), where), where)
     return rule
 
 
@@ -189,14 +202,14 @@ def trials(spec: TableSpec, overrides: Settings) -> list[Trial]:
 def _trials(spec: TableSpec, overrides: Settings) -> Iterator[Trial]:
     fixed = flatten(overrides)
     for data, backbone, method in product(spec.data, spec.backbones, spec.methods):
-        own = dict(spec.methods[method])
-        special = _mapping(own.pop("for", None), f"methods.{method}.for")
+        row = dict(spec.methods[method])
+        special = _mapping(row.pop("for", None), f"methods.{method}.for")
         for label in special:
             _require_label(label, spec, f"methods.{method}.for")
         if special.get(data) == "skip":
             continue
         for_data = dict(_mapping(special.get(data), f"methods.{method}.for.{data}"))
-        grid = _mapping(for_data.pop("grid", own.get("grid")), f"methods.{method}.grid")
+        grid = _mapping(for_data.pop("grid", row.get("grid")), f"methods.{method}.grid")
         if not all(isinstance(values, list) and values for values in grid.values()):
             raise UserError(f"The grid of {method} must give each setting a list of values.")
         if any(len(set(map(repr, values))) < len(values) for values in grid.values()):
@@ -208,7 +221,7 @@ def _trials(spec: TableSpec, overrides: Settings) -> Iterator[Trial]:
         axes = {
             "data": {name: value for name, value in spec.data[data].items() if name != "select"},
             "backbone": spec.backbones[backbone],
-            "method": {name: value for name, value in own.items() if name not in ("grid", "select")},
+            "method": {name: value for name, value in row.items() if name not in ("grid", "select")},
         }
         layers = labels, spec.settings, *axes.values(), for_data
         if any("seed" in layer for layer in (*layers, grid)):
@@ -238,9 +251,30 @@ def _require_true_labels(labels: dict[str, str], axes: dict[str, Settings], sett
 def _mapping(value: object, where: str) -> Settings:
     if value is not None and not isinstance(value, dict):
         raise UserError(f"The table's {where} must hold `name: value` lines, and is {value!r}.")
-    return {str(name): own for name, own in (value or {}).items()}
+    return {str(name): setting for name, setting in (value or {}).items()}
 
 
 def _require_label(label: str, spec: TableSpec, where: str) -> None:
     if label not in spec.data:
         raise UserError(f"In {where}, write {label} as {choose(label, spec.data, f'data in {where}:')}.")
+
+
+def is_shipped(name: str) -> bool:
+    """Whether this names a file of `configs/published`."""
+    return name in {path.name for path in (shipped("configs") / "published").iterdir()}
+
+
+def read_published(name: str | None, folder: Path = Path()) -> pd.DataFrame | None:
+    """Read a shipped file or one in `folder`: `data`, `method`, `source`, optionally `backbone`, and figures."""
+    if name is None:
+        return None
+    path = shipped("configs") / "published" / name if is_shipped(name) else folder / name
+    metrics = [metric + end for metric in RATES for end in ("", "_sd")]
+    published = read_table(path, ["data", "method", "source"], ["backbone", *metrics])
+    if (repeated := published.duplicated([label for label in LABELS if label in published])).any():
+        raise UserError(f"{path}, line {repeated.idxmax()}: these data and method already have a row.")
+    for column in published.columns.difference([*LABELS, "source"]):
+        published[column] = read_numbers(published[column], path)
+        if column in RATES and column not in SUMS and (over := published[column] > 1).any():
+            raise UserError(f"{path}, line {over.idxmax()}: {column} is over 1. Write rates as fractions: 0.5 for 50%.")
+    return published

@@ -70,12 +70,13 @@ def _hub_models(configs: Iterable[RunConfig]) -> list[str]:
 
 
 def _hub_editors(edits: Sequence[EditEntry | EditJob]) -> list[tuple[str, str | None]]:
-    recipes = (own.recipe for own in edits if own.fit is None)
-    return list(dict.fromkeys((own.editor, own.revision) for own in recipes if not Path(own.editor).is_dir()))
+    recipes = (edit.recipe for edit in edits if edit.fit is None)
+    names = dict.fromkeys((recipe.editor, recipe.revision) for recipe in recipes)
+    return [(name, revision) for name, revision in names if not Path(name).is_dir()]
 
 
 def _hub_encoders(edits: Sequence[EditEntry | EditJob]) -> list[str]:
-    names = dict.fromkeys(own.screening.encoder for own in edits if own.screening)
+    names = dict.fromkeys(edit.screening.encoder for edit in edits if edit.screening)
     return [name for name in names if not Path(name).is_dir()]
 
 

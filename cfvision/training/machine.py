@@ -6,7 +6,7 @@ import torch
 
 from cfvision.config.settings import part_class
 from cfvision.data.batches.loaders import MAX_WORKERS
-from cfvision.errors import UserError
+from cfvision.errors import UserError, first_line
 from cfvision.training.config import MachineConfig, RunConfig
 from cfvision.utils.cores import count_cores
 from cfvision.utils.hardware import has_bfloat16, has_float16
@@ -24,9 +24,25 @@ def pick_device(machine: MachineConfig) -> torch.device:
     """The accelerator asked for, or else the best one present."""
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1024}
     name = machine.accelerator if machine.accelerator != "auto" else next(name for name in present if present[name])
+    if name == "cuda":
+        require_driver()
     if present[name] < machine.devices and not one_gpu_each(machine):
         raise UserError(f"The run asks for {machine.devices} {name} devices, and this machine has {present[name]}.")
     return torch.device(name)
+
+
+def require_driver() -> None:
+    """Refuse GPUs that torch counts and cannot start, as under a driver that is older than torch's CUDA."""
+    if not torch.cuda.device_count() or torch.cuda.is_available():
+        return
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        raise UserError(
+            f"torch {torch.__version__} cannot start this machine's GPU: {first_line(error)}. It was built for CUDA "
+            f"{torch.version.cuda}, and `nvidia-smi` shows the newest CUDA that the driver supports. Update the "
+            'driver, or install a torch built for that CUDA. To use the CPU instead, set CUDA_VISIBLE_DEVICES="".'
+        ) from None
 
 
 def require_shareable(config: RunConfig, processes: int) -> None:

@@ -10,11 +10,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
 
-from cfvision.doctor.findings import Comparison, Figure, Result
+from cfvision.doctor.findings import Expectation, Figure, Result
 
 
 def sound(bench):
-    yield Comparison("process", os.getpid(), low=1)
+    yield Expectation("process", os.getpid(), low=1)
 
 
 def crash(bench):
@@ -29,16 +29,16 @@ def hang(bench, note):
 
 
 def error(bench):
-    yield Comparison("loss", float("nan"), high=1)
+    yield Expectation("loss", float("nan"), high=1)
     raise RuntimeError("CUDA error: an illegal memory access")
 
 
 def wrong(bench):
-    yield Comparison("difference", 0.5, high=1e-4)
+    yield Expectation("difference", 0.5, high=1e-4)
 
 
 def rate(bench):
-    from cfvision.training.rates import Rate
+    from cfvision.experiments.rates import Rate
 
     bench.rates.append(Rate("cpu: Invented", "MLP", 100, 128, "float32", 1.0, 2.0))
     yield Figure("training", "training", 1.0, "rows/s")

@@ -9,12 +9,11 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from cfvision.doctor import backbone_rates, diffusion, machine, runs, training_speed
+from cfvision.doctor import all_checks, device, editing, select_checks, speed, training
 from cfvision.doctor.bench import TINY, Bench, goal
-from cfvision.doctor.checks import all_checks, select_checks
 from cfvision.doctor.findings import Figure
-from cfvision.doctor.worker import perform
-from cfvision.training.rates import Rate
+from cfvision.doctor.isolation import perform
+from cfvision.experiments.rates import Rate
 
 CPU = torch.device("cpu")
 
@@ -84,7 +83,7 @@ def double_the_pairing(monkeypatch):
         ("precision/evaluation", tf32_convolutions, "convolutions, relative error"),
         ("precision/float16", spoil_gradients(1.05), "attention, relative error"),
         ("resume", forget_the_optimiser, "difference in score from an undisturbed run"),
-        ("editors/learned", reverse_a_batch_of_edits, "relative error of that change"),
+        ("editors/learned", reverse_a_batch_of_edits, "largest difference of a batch"),
         ("editors/diffusion", reverse_a_batch_of_edits, "float32, largest difference"),
     ],
 )
@@ -99,7 +98,7 @@ def test_every_check_can_be_imported():
 
 
 def test_without_diffusers_its_checks_are_skipped_with_the_reason(check, monkeypatch):
-    monkeypatch.setattr(diffusion, "find_spec", lambda name: None)
+    monkeypatch.setattr(editing, "find_spec", lambda name: None)
     result = check("editors/diffusion")
     assert (result.status, result.skipped[:26]) == ("skipped", "diffusers is not installed")
 
@@ -120,16 +119,30 @@ def test_a_gpu_that_torch_has_no_kernels_for_is_named(listed_gpu, tmp_path, monk
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: Mock())
     monkeypatch.setattr(torch.backends.cudnn, "version", refuse)
-    assert machine.describe(CPU)["versions"]["cudnn"] is None
+    assert device.describe(CPU)["versions"]["cudnn"] is None
     (problem,) = perform(*select_checks(["gpu"]), torch.device("cuda"), tmp_path).problems
     assert "cannot compute on this GPU" in problem and problem.endswith("not compatible with this device.")
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 1)
-    machine._require_kernels(CPU)
+    device._require_kernels(CPU)
 
 
 def test_a_gpu_that_torch_cannot_use_is_a_failure(check, listed_gpu, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert check("gpu").problems[0].endswith("nvidia-smi lists 1: expected at least 1, found 0")
+
+
+def test_a_driver_that_is_too_old_is_named_by_the_doctor_and_by_train(
+    check, listed_gpu, command, tmp_path, monkeypatch
+):
+    def refuse(*_):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11040).")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # NVML counts it, as torch then does.
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", refuse)
+    assert device.describe(CPU)["machine"]["gpus"] == []
+    for message in *check("gpu").problems, command.error("train", "--data", "portraits", "--out", tmp_path / "run"):
+        assert "version 11040" in message and "CUDA_VISIBLE_DEVICES" in message
 
 
 def test_a_gpus_waiting_is_read_from_its_events_after_the_warm_up(tmp_path, monkeypatch):
@@ -146,7 +159,7 @@ def test_a_gpus_waiting_is_read_from_its_events_after_the_warm_up(tmp_path, monk
             assert synchronised
             return later.time - self.time
 
-    synchronised, timer = [], training_speed.StepTimer(2, tmp_path / "steps.json")
+    synchronised, timer = [], speed.StepTimer(2, tmp_path / "steps.json")
     monkeypatch.setattr(torch.cuda, "Event", Event)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: synchronised.append(True))
     monkeypatch.setattr(torch.accelerator, "synchronize", lambda device: None)
@@ -165,14 +178,14 @@ def test_a_rate_is_measured_at_the_largest_batch_that_fits(tmp_path, monkeypatch
             raise torch.OutOfMemoryError
         return Rate("cuda", "", size, batch_size, precision, 1, 1)
 
-    monkeypatch.setattr(backbone_rates, "measure_rate", measure)
-    monkeypatch.setattr(backbone_rates, "pick_precision", lambda *_: "float16")
-    list(backbone_rates.rate(bench := Bench(torch.device("cuda"), tmp_path), "vit-b16"))
+    monkeypatch.setattr(speed, "measure_rate", measure)
+    monkeypatch.setattr(speed, "pick_precision", lambda *_: "float16")
+    list(speed.rate(bench := Bench(torch.device("cuda"), tmp_path), "vit-b16"))
     assert [(rate.image_size, rate.batch_size) for rate in bench.rates] == [(224, 32)]
 
 
 def test_a_rate_check_keeps_what_it_measured(check, monkeypatch):
-    monkeypatch.setattr("cfvision.training.rates.Stopwatch.read", lambda watch: 2.0)
+    monkeypatch.setattr("cfvision.experiments.rates.Stopwatch.read", lambda watch: 2.0)
     result = check("rates/mlp")
     assert (result.status, [(rate["model"], rate["training"]) for rate in result.rates]) == ("measured", [("MLP", 64)])
 
@@ -186,9 +199,9 @@ def test_two_gpus_are_compared_with_one_only_where_they_must_agree(tmp_path, mon
         return SimpleNamespace(path=tmp_path)
 
     monkeypatch.setattr(Bench, "train", train)
-    monkeypatch.setattr(runs, "score_difference", lambda *_: 0)
+    monkeypatch.setattr(training, "score_difference", lambda *_: 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    list(runs.several_devices(Bench(torch.device("cuda"), tmp_path)))
+    list(training.several_devices(Bench(torch.device("cuda"), tmp_path)))
     shared = {own.method: own.backbone["batch_norm"] for own in configs if own.machine.devices == 2}
     assert shared == {"ckd": True, "ssl-alm": False}
 
@@ -203,10 +216,10 @@ def test_goals_stand_beside_a_gpus_figures_only(tmp_path):
 def test_the_speed_up_counts_the_cache_and_follows_from_the_figures_shown(check, monkeypatch):
     wrap(
         monkeypatch,
-        "cfvision.doctor.training_speed.resolve",
+        "cfvision.doctor.speed.resolve",
         lambda resolve, *own: resolve(*own, {"backbone.model": "test_resnet"}),
     )
-    monkeypatch.setattr(training_speed, "_sizes", lambda bench: (4, 1, 1))
+    monkeypatch.setattr(speed, "_sizes", lambda bench: (4, 1, 1))
     result = check("speed/training")
     assert result.status == "measured", result.problems
     found = {figure.name: figure.value for figure in result.figures}

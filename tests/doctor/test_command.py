@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from cfvision.cli import doctor, main
-from cfvision.doctor import isolation
-from cfvision.doctor.checks import Check, select_checks
-from cfvision.doctor.report import result_path
+from cfvision.doctor import Check, isolation, select_checks
+from cfvision.utils.guard import is_ours
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +19,7 @@ def planted(monkeypatch):
 
 @pytest.mark.slow
 def test_each_failure_is_named_and_the_result_and_rates_are_saved(tmp_path, monkeypatch, capsys):
-    from cfvision.training.rates import load_rates
+    from cfvision.experiments.rates import load_rates
 
     checks = [
         Check("pairing", "planted.wrong"),
@@ -45,7 +44,7 @@ def test_each_failure_is_named_and_the_result_and_rates_are_saved(tmp_path, monk
     assert (saved["format"], saved["versions"]["torch"][:2], saved["machine"]["device"][:3]) == (1, "2.", "cpu")
     assert [rate.model for rate in load_rates()] == ["MLP"]
     assert load_rates(tmp_path / "doctor.json") == load_rates()
-    assert result_path(tmp_path) == tmp_path / "doctor.json"  # Its own result may be replaced.
+    assert is_ours(tmp_path / "doctor.json")  # Its own result may be replaced.
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ class Gate(Term):
     def start_epoch(self, epoch, problem):
         folder = Path(os.environ["GATE"])
         if epoch == 1 and not (folder / "open").exists():
-            (folder / "pid").write_text(str(os.getpid()))
-            (folder / "pid").replace(folder / "reached")
+            (folder / str(os.getpid())).write_text(str(os.getpid()))
+            (folder / str(os.getpid())).replace(folder / "reached")
             while not (folder / "open").exists():
                 time.sleep(0.2)
 

@@ -1,36 +1,35 @@
 """Estimates, against counted passes and against arithmetic on invented rates."""
 
 import os
+import re
 import time
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+import yaml
 
-from cfvision.experiments.cost import speeds
-from cfvision.experiments.cost.estimate import Estimator
-from cfvision.experiments.cost.speeds import Speeds, Unknown
-from cfvision.experiments.cost.workload import workload
-from cfvision.experiments.launch.forecast import time_left
-from cfvision.experiments.launch.ledger import Ledger, State
-from cfvision.experiments.launch.task import WorkItem
+from cfvision.experiments import cost, rates
+from cfvision.experiments.cost import Estimator
+from cfvision.experiments.launch import time_left
+from cfvision.experiments.launch.ledger import Ledger, State, WorkItem
 from cfvision.experiments.plan import Plan
-from cfvision.experiments.sizes import Sizes
+from cfvision.experiments.rates import Rate, Speeds, load_rates, save_rates
 from cfvision.experiments.spec import load_table
+from cfvision.experiments.workload import Sizes, workload
 from cfvision.models.backbones import SmallCNN
 from cfvision.training.inputs import run_manifest
-from cfvision.training.rates import Rate, load_rates, save_rates
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
 
 TINY = {"data": "portraits", "data.samples": 200, "image_size": 16, "backbone.widths": [4], "batch_size": 20}
-CARD = Rate("cuda: Card", "resnet18", 224, 128, "float32", 100.0, 400.0, 10**8, 10**8)
+CARD = Rate("cuda: Card", "resnet18", 224, 128, "float32", 100.0, 400.0)
 
 
 @pytest.fixture(autouse=True)
 def _no_saved_rates(tmp_path, monkeypatch):
-    monkeypatch.setattr(speeds, "rates_path", lambda: tmp_path / "own.json")
-    monkeypatch.setattr("cfvision.training.rates.rates_path", speeds.rates_path)
+    monkeypatch.setattr(rates, "rates_path", lambda: tmp_path / "saved.json")
 
 
 @pytest.fixture(autouse=True)
@@ -64,44 +63,127 @@ def test_the_workload_is_what_a_real_run_puts_through_its_backbones(settings, tm
     monkeypatch.setattr(SmallCNN, "forward", counting)
     train(config, tmp_path / "run")
     sizes = Sizes.of(run_manifest(config))
-    runs = [workload(own, sizes) for own in (config, resolve(TINY, {"epochs": 2}))[: 1 + bool(config.teacher)]]
+    runs = [workload(run, sizes) for run in (config, resolve(TINY, {"epochs": 2}))[: 1 + bool(config.teacher)]]
     assert seen["trained"] == pytest.approx(sum(run.trained for run in runs))
     assert seen["evaluated"] == pytest.approx(sum(run.evaluated + run.taught for run in runs))
 
 
-@pytest.mark.slow
-def test_missing_data_is_counted_at_its_published_size_on_another_machines_rates(tmp_path, command):
-    rates = save_rates([CARD, replace(CARD, device="cpu: Chip", training=1.0)], tmp_path / "rates.json")
-    words = "--scale", "full", "--only", "celeba", "cp", "--seeds", 0, "--root", tmp_path, "--out", tmp_path / "out"
-    printed = command("reproduce", "ckd-main", *words, "--dry-run", "--rates", rates)
-    images = 70 * 162_770 * (1 + 2)  # erm, and cp with its twins.
-    hours = (images / 100 + 2 * 70 * 19_867 / 400) / 3600
-    time_row, disk_row = (line.split() for line in printed.splitlines()[3:5])
-    assert time_row[:3] == ["celeba", "time", "?"]
-    assert float(time_row[-4]) == pytest.approx(hours, rel=0.01)
-    assert disk_row[2:4] == [f"{(202_599 + 2 * (162_770 + 720 + 160)) * 256**2 * 3 / 1e9:.0f}", "GB"]
-    for words in "at least", "cuda: Card", "cfvision doctor", "published size", "Missing for celeba", "--rates":
-        assert words in flat(printed)
-    assert not (tmp_path / "out").exists()
+def row(printed, *labels):
+    """The cells after these labels, in the one line of a printed table that starts with them."""
+    lines = (re.split(" {2,}", line.strip()) for line in printed.splitlines())
+    (cells,) = (cells[len(labels) :] for cells in lines if tuple(cells[: len(labels)]) == labels)
+    return cells
+
+
+def numbers(text):
+    return [float(number.replace(",", "")) for number in re.findall(r"[\d,.]*\d", text)]
+
+
+@pytest.fixture
+def celeba(tmp_path, command, write_table):
+    """A dry run of ERM on CelebA, which is not there, at the CKD paper's size."""
+    table = {
+        "data": ["celeba"],
+        "methods": ["erm"],
+        "settings": {"epochs": 70, "batch_size": 128, "precision": "float32"},
+    }
+
+    def dry_run(*words, cluster=None, **fields):
+        (tmp_path / "table.yaml").write_text(yaml.safe_dump(table | fields))
+        if cluster is not None:
+            (tmp_path / "cluster.yaml").write_text(yaml.safe_dump({"launcher": "slurm"} | cluster))
+            words += "--cluster", tmp_path / "cluster.yaml"
+        printed = command(
+            "reproduce", tmp_path / "table.yaml", "--root", tmp_path, "--out", tmp_path / "out", "--dry-run", *words
+        )
+        assert not (tmp_path / "out").exists()
+        return printed
+
+    return dry_run
+
+
+TRAINED, EVALUATED = 70 * (162_770 // 128 * 128), 71 * 19_867 + 19_962
+
+
+def test_missing_data_is_counted_at_its_published_size_on_another_machines_rates(celeba, tmp_path):
+    printed = celeba("--rates", save_rates([CARD, replace(CARD, device="cpu: Chip")], tmp_path / "rates.json"))
+    assert row(printed, "celeba", "resnet18") == ["pretrained", "224", "70", "128", "float32", "162,770"]
+    images, _, hours, _ = row(printed, "celeba", "training")
+    assert numbers(images) == [TRAINED + EVALUATED]
+    assert numbers(hours) == [pytest.approx((TRAINED / 100 + EVALUATED / 400) / 3600, rel=0.02)]
+    assert row(printed, "celeba", "image cache")[-1] == f"{202_599 * 256**2 * 3 / 1e9:.0f} GB"
+    assert "cuda: Card" in printed
+
+
+def test_with_no_gpu_the_hours_are_a_range_that_follows_from_the_operations(celeba):
+    printed = celeba(cluster={"options": {"mem": "200G", "partition": "big"}})
+    _, flops, hours, _ = row(printed, "celeba", "training")
+    assert numbers(flops) == [pytest.approx((3 * TRAINED + EVALUATED) * 2 * 1.814e9 / 1e15, rel=0.01)]
+    assert numbers(hours)[1] == pytest.approx(numbers(flops)[0] * 1e15 / cost.GPU_FLOPS[1] / 3600, rel=0.05)
+    assert "TFLOP/s" in printed and "--rates" in printed
+    assert {"--time=1440", "--mem=200G", "--partition=big", "--gpus-per-node=1"} <= set(printed.split())
+    assert "`minutes`" not in printed and "memory" not in printed
+
+
+@pytest.mark.parametrize(
+    ("cluster", "expected"),
+    [
+        ({"minutes": 60}, "requeued"),
+        ({"minutes": 60, "requeues": 1}, "`requeues`"),
+        ({"minutes": 3, "requeues": 1000}, "epoch may take"),
+        ({"options": {"mem": "32G"}}, "40 GB of cached images"),
+        ({"options": {"mem_per_cpu": 100}}, "839 MB"),
+    ],
+)
+def test_a_job_that_outgrows_its_request_is_named(celeba, cluster, expected):
+    assert expected in flat(celeba(cluster=cluster).partition("Warnings")[2])
+
+
+def test_a_full_disk_is_named_and_a_total_shows_what_it_leaves_out(celeba, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=5e6))
+    mine = {"data": "custom", "data.target": "y", "data.group": "a"}
+    printed = celeba(cluster={}, data={"celeba": None, "mine": mine})
+    assert printed.count("5.0 MB") == 2
+    assert row(printed, "custom", "training") == ["?"] * 4
+    assert all(cell.endswith("+ ?") for cell in row(printed, "all"))
 
 
 @pytest.mark.slow
-def test_the_largest_table_fits_one_screen_on_a_login_node(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 0)
-    words = "--scale", "paper", "--root", tmp_path, "--out", tmp_path / "out"
-    printed = command("reproduce", "ckd-main", *words, "--cluster", "slurm", "--dry-run")
-    assert len(printed.splitlines()) <= 40
-    assert max(len(line) for line in printed.splitlines() if str(tmp_path) not in line) <= 100
-    assert "this machine has no cuda device" in flat(printed)
-    assert " 0 " not in printed.partition("\n\n")[2]
+def test_a_dry_run_names_its_departures_from_the_papers_scale(celeba):
+    scales = {"small": {"settings": {"epochs": 2}, "notes": ["A note."]}, "paper": {"seeds": [0, 1, 2]}}
+    printed = flat(celeba("--image_size", 64, cluster={}, scales=scales))
+    for words in "size 64 (there 224), epochs 2 (there 70)", "1 of its 3 seeds", "A note.":
+        assert words in printed
+
+
+def test_the_list_of_tables_has_every_scale(command):
+    printed = command("reproduce", "--list")
+    assert {"demo:", "layer-images:"} <= set(printed.split())
+    lines = command("reproduce", "layer-images", "--list").partition("\n\n")[0].splitlines()[1:]
+    assert {line.split()[0]: "subsampled" in line for line in lines}.items() >= {("small", True), ("paper", False)}
+
+
+@pytest.mark.slow
+def test_the_constants_are_the_operations_of_the_published_networks():
+    import torch
+    from diffusers import UNet2DConditionModel
+    from transformers import Dinov2Config, Dinov2Model
+
+    from cfvision.editing.untrained import FULL
+
+    with torch.device("meta"):
+        unet = UNet2DConditionModel(in_channels=8, cross_attention_dim=768, **FULL["unet"])
+        encoder = Dinov2Model(Dinov2Config(hidden_size=384, num_attention_heads=6))
+        step = rates.count_flops(lambda: unet(torch.zeros(1, 8, 32, 32), torch.zeros(1), torch.zeros(1, 77, 768)))
+        embedding = rates.count_flops(lambda: encoder(torch.zeros(1, 3, 112, 112)))
+    assert (step / 256**2, embedding / 112**2) == pytest.approx((cost.UNET_PIXEL, cost.ENCODER_PIXEL), rel=0.06)
 
 
 def test_a_dry_run_leaves_cifar_to_be_downloaded(tmp_path, command, monkeypatch):
     monkeypatch.setenv("CFVISION_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("cfvision.data.datasets.cifar._download", lambda absent: pytest.fail("It was downloaded."))
     words = "--scale", "full", "--seeds", 0, "--root", tmp_path, "--out", tmp_path / "out"
-    rates = save_rates([CARD], tmp_path / "rates.json")
-    printed = flat(command("reproduce", "cifar10b", *words, "--dry-run", "--rates", rates))
+    printed = flat(command("reproduce", "cifar10b", *words, "--dry-run", "--cluster", "slurm"))
     assert "published size" in printed and "first downloads cifar10b" in printed
     assert "Missing" not in printed
 
@@ -109,30 +191,31 @@ def test_a_dry_run_leaves_cifar_to_be_downloaded(tmp_path, command, monkeypatch)
 def test_a_saved_rate_of_another_size_stands_in_only_where_no_trial_is_possible(tmp_path):
     found = Speeds("cuda", save_rates([CARD], tmp_path / "rates.json"))
     assert found.backbone(resolve({"data": "celeba", "image_size": 112, "precision": "float32"})).training == 400
-    assert found.borrowed
-    with pytest.raises(Unknown, match="no saved rate of SmallCNN"):
-        found.backbone(resolve(TINY))
+    assert "resnet18" in found.remarks
+    assert found.backbone(resolve(TINY)) is None
 
 
 @pytest.mark.slow
 def test_a_trial_is_made_once_and_a_shared_model_or_feature_cache_is_counted_once(write_table, tmp_path, monkeypatch):
     def measure(config, size, batch, device, precision):
-        names = speeds.device_name(device), speeds.architecture(config)
-        return Rate(*names, size, batch, precision, 1 / 1000, 1 / 100, source=trials.append(config) or "")
+        trials.append(config)
+        return Rate(rates.device_name(device), rates.architecture(config), size, batch, precision, 1 / 1000, 1 / 100)
 
     def seconds(**table):
         plan = Plan.of(load_table(str(write_table(**table)), "small"), {}, tmp_path)
         costs = Estimator(plan, Speeds("cpu"), False).costs(plan.tasks(None))
-        return [cost.seconds for cost in costs if cost.stage == "training"], next(iter(plan.jobs.values())).sizes
+        return [part.seconds("cpu")[0] for part in costs if part.stage == "training"], next(
+            iter(plan.jobs.values())
+        ).sizes
 
     trials = []
-    monkeypatch.setattr(speeds, "measure_rate", measure)
+    monkeypatch.setattr(rates, "measure_rate", measure)
     (erm, dfr), sizes = seconds(methods=["erm", "dfr"])
     train, val, test = sizes.samples.values()
     assert dfr == pytest.approx(100 * 3 * (val + test), rel=1e-3)  # Each sample has two twins.
     assert erm - dfr == pytest.approx(2 * (1000 * (train // 20 * 20) + 100 * 2 * val), rel=1e-3)
     seconds(methods=["erm"])
-    assert (len(trials), [rate.source for rate in load_rates()]) == (1, [speeds.EARLIER_TRIAL])
+    assert len(trials) == len(load_rates()) == 1
     (first, second), _ = seconds(methods=["erm", "cp"], settings={"backbone.frozen": True})
     assert (first, second < 5) == (pytest.approx(100 * 3 * 200, rel=1e-3), True)
 

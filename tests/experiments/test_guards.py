@@ -104,7 +104,7 @@ def results(tmp_path):
         odd = folder.name == "cp-1"
         info = {"notes": ["Its results have been corrected."] * odd, "precision": "bfloat16" if odd else "float32"}
         (folder / "run.json").write_text(
-            json.dumps({"format": FORMAT, "task": {"schema": schema}, "pair_notes": []} | info)
+            json.dumps({"format": FORMAT, "task": {"schema": schema}, "fingerprint": {}} | info)
         )
         (folder / "metrics.json").write_text(
             json.dumps({"format": FORMAT, "val": {"n": 80}, "test": {"n": 80}, "achieved": {"val": {}, "test": {}}})

@@ -218,6 +218,31 @@ def test_a_report_written_while_slurm_jobs_run_is_provisional_until_they_end(
         assert "provisional" not in path.read_text("utf-8").lower()
 
 
+def test_runs_share_a_slurm_job_at_once_and_all_resume_after_its_requeue(
+    slurm, write_table, gate, tmp_path, command, status, until
+):
+    table, out = write_table(methods={"erm": GATED}, seeds=[0, 1]), tmp_path / "out"
+    cluster = cluster_file(
+        tmp_path, launcher="slurm", gpu=False, cores=1, jobs_per_gpu=2, report_options={"hold": True}
+    )
+    command("reproduce", table, "--out", out, "--cluster", cluster, "--detach")
+    until(lambda: len(list(out.glob("runs/*/checkpoints/last.ckpt"))) == 2)  # Neither can end before the gate opens.
+    (job,) = {row["job"] for row in status(out).values()}
+    call("scancel", "--signal=TERM", job)
+    until(lambda: any("Bypassing signal SIGTERM" in path.read_text() for path in out.glob("runs/jobs/*/*/*.out")))
+    call("scancel", "--signal=USR2", job)
+    until(lambda: call("squeue", "--noheader", "--format=%T", f"--jobs={job}").strip() == "PENDING")
+    gate.open()
+    call("scontrol", "update", f"JobId={job}", "StartTime=now")
+    until(lambda: {row["state"] for row in status(out).values()} == {"done"}, 180)
+    assert all("Resuming" in command("status", out, "--log", row["name"]) for row in status(out).values())
+    command("cancel", out)
+
+    command("reproduce", table, "--out", tmp_path / "alone")
+    for path in (tmp_path / "alone").glob("runs/*/predictions.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(out / path.relative_to(tmp_path / "alone")), pd.read_csv(path))
+
+
 def test_slurm_trains_one_run_on_two_nodes(slurm, write_table, tmp_path, command, monkeypatch):
     table = write_table(
         {"optimizer": {"name": "sgd", "lr": 0.02}, "backbone": {"class_path": "smooth.Smooth", "widths": [4]}},

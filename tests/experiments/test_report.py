@@ -22,8 +22,8 @@ from cfvision.errors import UserError
 from cfvision.experiments import figures
 from cfvision.experiments.cells import main_table
 from cfvision.experiments.findings import findings
-from cfvision.experiments.published import read_published
 from cfvision.experiments.results import Results
+from cfvision.experiments.spec import read_published
 from cfvision.training.folder import FORMAT
 from cfvision.utils.tables import read_table
 

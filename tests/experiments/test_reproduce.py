@@ -15,14 +15,14 @@ from PIL import Image
 from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.errors import UserError
-from cfvision.experiments import manifests
-from cfvision.experiments.launch import launch, queue, slurm
+from cfvision.experiments.launch import launch, slurm
 from cfvision.experiments.launch.cluster import Slurm
-from cfvision.experiments.launch.ledger import Ledger
-from cfvision.experiments.launch.supervisor import take_slots
+from cfvision.experiments.launch.ledger import Ledger, queued
+from cfvision.experiments.launch.local import take_slots
 from cfvision.experiments.launch.worker import perform
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
+from cfvision.training import inputs
 from cfvision.training import run as training
 from cfvision.training.evaluation import reviews
 from cfvision.utils.files import write_text
@@ -195,16 +195,16 @@ def test_a_queued_run_refuses_edits_whose_review_has_moved_on(face_table, faces,
 
 
 def test_planning_reads_data_once_for_each_seed(face_table, faces, tmp_path, monkeypatch):
-    calls, read = Counter(), manifests.run_manifest
-    monkeypatch.setattr(manifests, "run_manifest", lambda config: (calls.update(["labels"]), read(config))[1])
+    calls, read = Counter(), inputs.run_manifest
+    monkeypatch.setattr(inputs, "run_manifest", lambda config: (calls.update(["labels"]), read(config))[1])
     table = face_table(methods={"kd": {"grid": {"terms.kd.weight": [1, 2, 3]}}}, seeds=list(range(10)))
     assert len(plan_of(table, tmp_path, root=str(faces)).jobs) == 40
     assert calls == {"labels": 10}
 
 
 def test_planning_remarks_on_the_data_once(face_table, faces, tmp_path, monkeypatch, caplog):
-    read = manifests.run_manifest
-    monkeypatch.setattr(manifests, "run_manifest", lambda config: (log.warning("A remark."), read(config))[1])
+    read = inputs.run_manifest
+    monkeypatch.setattr(inputs, "run_manifest", lambda config: (log.warning("A remark."), read(config))[1])
     plan_of(face_table(methods=["erm"], seeds=[0, 1, 2]), tmp_path, root=str(faces))
     assert caplog.messages.count("A remark.") == 1
 
@@ -249,7 +249,7 @@ def test_slurm_arrays_follow_the_stages(face_table, faces, editor, tmp_path):
     table = face_table(methods=methods, edits={"custom": [{"editor": str(editor)}]})
     cluster = Slurm(launcher="slurm", edit_shards=3, runs_per_job=2, array_size=2, edit_options={"gres": "gpu:big:1"})
     tasks = plan_of(table, tmp_path, root=str(faces)).tasks(cluster)
-    arrays = list(slurm.arrays(tasks, {name for task in tasks for name in task.needs}, cluster))
+    arrays = list(slurm.arrays(tasks, cluster))
     shapes = [(jobs[0][0].name.split("-")[1], [len(job) for job in jobs]) for jobs in arrays]
     assert shapes == [("cf", [1, 1]), ("cf", [1]), ("erm", [1]), ("cp", [1]), ("ckd", [2, 2]), ("ckd", [1])]
     edit, run = (slurm.parameters(task, {"7_1", "7_0"}, cluster) for task in (tasks[0], tasks[-1]))
@@ -290,7 +290,7 @@ def test_a_users_slurm_variables_hide_no_job(tmp_path, monkeypatch):
     (tmp_path / "squeue").chmod(0o755)
     for name, value in {"PATH": tmp_path, "SQUEUE_PARTITION": "a", "SBATCH_JOB_NAME": "b", "SBATCH_QOS": "c"}.items():
         monkeypatch.setenv(name, str(value))
-    assert queue.queued(["ours"]) == {("ours", 3): ("7_3", "RUNNING", "None")}
+    assert queued(["ours"]) == {("ours", 3): ("7_3", "RUNNING", "None")}
     with slurm._outside_any_job():
         assert (os.environ.get("SBATCH_JOB_NAME"), os.environ["SBATCH_QOS"]) == (None, "c")
 
@@ -340,7 +340,7 @@ def test_targets_share_their_editors_and_the_unseen_one_has_its_own_column(write
     edits = [{"fit": fit}, {"fit": fit | {"seed": 1}, "role": "unseen", "split": "test"}]
     targets = {name: {"data": "portraits", "data.target": name} for name in fit["keep"]}
     table = write_table(data=targets, methods=["cp"], edits=dict.fromkeys(targets, edits), columns=["cd", "cd_unseen"])
-    assert "editors" in (estimate := command("reproduce", table, "--out", tmp_path, "--dry-run")).splitlines()[2]
+    assert "editors" in (estimate := command("reproduce", table, "--out", tmp_path, "--dry-run")).split()
     assert "?" not in estimate
     command("reproduce", table, "--out", tmp_path)
     assert [len(list(tmp_path.glob(f"runs/{kind}/*"))) for kind in ("editors", "pairs")] == [2, 4]

@@ -41,7 +41,7 @@ def trained(monkeypatch):
             wrong = ERRORS[weight][config.seed > 0 or name == "predictions.csv"]
             frame = pd.DataFrame({"group": ["a"] * 40 + ["b"] * 40, "target": ([1] * 20 + [0] * 20) * 2})
             frame.assign(prediction=frame["target"].where(frame.index >= wrong, 0)).to_csv(out / name, index=False)
-        info = {"task": {"schema": SCHEMA, "images": False}, "notes": [], "pair_notes": []}
+        info = {"task": {"schema": SCHEMA, "images": False}, "fingerprint": {}}
         metrics = {"val": {"n": 80}, "test": {"n": 80}, "achieved": {"val": {}, "test": {}}}
         (out / "run.json").write_text(json.dumps({"format": FORMAT, **info}))
         (out / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}))
@@ -109,7 +109,7 @@ def test_a_repeat_keeps_its_name_and_follows_the_search_and_its_teacher(table, t
     path = table(select={"metric": "deo", "accuracy": 0.9})
     *first, repeat = (plan := plan_of(path, tmp_path)).tasks(None)
     assert set(repeat.needs) == {task.name for task in first}
-    arrays = list(slurm.arrays([*first, repeat], set(repeat.needs), Slurm(launcher="slurm")))
+    arrays = list(slurm.arrays([*first, repeat], Slurm(launcher="slurm")))
     assert [len(jobs) for jobs in arrays] == [2, 3, 1]
     ledger = Ledger(tmp_path / "jobs")
     for task in first:

@@ -8,9 +8,8 @@ from submitit.slurm.slurm import SlurmJobEnvironment
 
 from cfvision.config.settings import validate
 from cfvision.experiments.launch import slurm
-from cfvision.experiments.launch.cluster import Slurm
-from cfvision.experiments.launch.gpu_request import VARIABLES
-from cfvision.experiments.launch.task import WorkItem
+from cfvision.experiments.launch.cluster import VARIABLES, Slurm
+from cfvision.experiments.launch.ledger import WorkItem
 
 TASKS = WorkItem("", "run", "", "", nodes=2, devices=4), WorkItem("", "edit", "", ""), WorkItem("", "report", "", "")
 

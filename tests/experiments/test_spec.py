@@ -6,8 +6,7 @@ from cfvision.data.manifest import Schema
 from cfvision.errors import UserError
 from cfvision.experiments.launch.cluster import load_cluster
 from cfvision.experiments.plan import configure
-from cfvision.experiments.published import read_published
-from cfvision.experiments.spec import load_table, narrow, overridden, row_selection, trials
+from cfvision.experiments.spec import load_table, narrow, overridden, read_published, row_selection, trials
 from cfvision.models.task import Task
 from cfvision.training.method import build_classifier
 from cfvision.training.resolve import teacher_config
@@ -48,6 +47,12 @@ def test_a_scale_adds_settings_and_replaces_the_rest(write_table):
         20,
         [7],
     )
+
+
+@pytest.mark.parametrize("scale", ["paper", "nonsense"])
+def test_a_scale_is_refused_for_a_table_that_has_none(scale):
+    with pytest.raises(UserError, match=f"--scale {scale}"):
+        load_table("demo", scale)
 
 
 def test_a_rule_is_the_tables_then_the_datas_then_the_methods(write_table):

@@ -1,4 +1,4 @@
-"""What has been submitted, and what became of it.
+"""The tasks, what has been submitted, and what became of it.
 
 A submission is written down before it starts, under a lock. Whether it still lives is never taken from a file: SLURM's
 queue is asked for its job name, or its process's lock is tried. So no crash can hide a job that exists, or show one
@@ -8,25 +8,87 @@ that does not.
 import json
 import os
 import re
+import shutil
+import subprocess
 import time
 import uuid
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
+from cfvision.config.presets import Settings
+from cfvision.data.pairs.folder import JOURNAL, SUMMARY, SUMMARY_FORMAT, TABLE
+from cfvision.editing.learned.folder import EditorFolder
 from cfvision.errors import UserError
-from cfvision.experiments.launch.queue import queued
-from cfvision.experiments.launch.task import WorkItem
-from cfvision.utils.files import read_text, read_versioned, write_json, write_text
+from cfvision.training.folder import RunFolder
+from cfvision.utils.files import read_versioned, write_json, write_text
+from cfvision.utils.guard import is_ours, write_guarded
 
+CHOICE, CHOICE_FORMAT = "choice.json", 1
 FORMAT = 1
 ROSTER = "jobs.json"
 ACTIVE = ("queued", "running")
 Word = Literal["done", "running", "queued", "failed", "stopped", "to do"]
+SECONDS = 300
+# A user's own filters, such as SQUEUE_PARTITION, would hide jobs, which would then be submitted again.
+FILTERS = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
+
+
+@dataclass(frozen=True)
+class WorkItem:
+    """An editor's fit, a shard of edits, a screening, a run, or a table's report.
+
+    Attributes:
+        name: The same for the same work, whichever table asks for it.
+        kind: What it makes.
+        label: What it is, for people.
+        folder: Where it writes. A run that awaits the choice of its grid point records there which run it became.
+        needs: The names of the tasks that must end first.
+        settings: All else that `perform` needs.
+        nodes: The machines that it takes, each with `devices` devices.
+        forecast: What tells its time: the `seconds` estimated, and for a run its `work` and the runs that it is `like`.
+    """
+
+    name: str
+    kind: Literal["fit", "edit", "screen", "run", "report"]
+    label: str
+    folder: str
+    needs: list[str] = field(default_factory=list)
+    settings: Settings = field(default_factory=dict)
+    nodes: int = 1
+    devices: int = 1
+    forecast: Settings = field(default_factory=dict)
+
+    @property
+    def done(self) -> bool:
+        """Whether its result is on the disk. A report is always written anew."""
+        if self.kind == "fit":
+            return EditorFolder(Path(self.folder)).finished
+        if self.kind == "screen":
+            path, asked = Path(self.folder) / SUMMARY, self.settings.keys() & {"encoder", "limit"}
+            return path.exists() and all(
+                read_versioned(path, SUMMARY_FORMAT)[key] == self.settings[key] for key in asked
+            )
+        if self.kind == "edit":
+            return (Path(self.folder) / TABLE).exists() or self.shard_marker.exists()
+        return self.kind == "run" and ((run := self.run) is None or run.finished)
+
+    @property
+    def run(self) -> RunFolder | None:
+        """A run's folder; None for a repeat of a grid in which no point could be chosen."""
+        folder = Path(self.folder)
+        if not (folder / CHOICE).exists():
+            return RunFolder(folder)
+        name = read_versioned(folder / CHOICE, CHOICE_FORMAT)["run"]
+        return RunFolder(folder.parents[1] / name) if name else None
+
+    @property
+    def shard_marker(self) -> Path:
+        """The file that a finished shard leaves while others are still at work."""
+        return Path(self.folder) / JOURNAL / f"{self.name}.done"
 
 
 @dataclass(frozen=True)
@@ -104,15 +166,15 @@ class Ledger:
         rows = [[task.name, task.kind, task.label, within(task.folder)] for task in tasks]
         forecasts = {task.name: task.forecast for task in tasks}
         roster = {"format": FORMAT, "ledger": within(self.path), "tasks": rows, "forecasts": forecasts}
-        require_own_roster(out)
-        write_text(out / ROSTER, json.dumps(roster))
+        write_guarded(out / ROSTER, json.dumps(roster))
 
     @classmethod
     def of(cls, out: Path) -> tuple["Ledger", list[WorkItem]]:
         """The ledger and the tasks of the last command that wrote to this folder."""
-        if not (out / ROSTER).exists():
-            raise UserError(f"{out} has no {ROSTER}. Give the --out of `cfvision reproduce` or `edit --cluster`.")
-        require_own_roster(out)
+        if not is_ours(out / ROSTER):
+            raise UserError(
+                f"{out} has no {ROSTER} that cfvision wrote. Give the --out of `reproduce` or `edit --cluster`."
+            )
         roster = read_versioned(out / ROSTER, FORMAT)
         tasks = [
             WorkItem(name, kind, label, str(out / folder), forecast=roster.get("forecasts", {}).get(name, {}))
@@ -178,13 +240,13 @@ class Ledger:
         files = set(os.listdir(self.path)) if latest else set()  # noqa: PTH208 (20,000 names, and no Path for each)
         states = dict.fromkeys(names, State("to do"))
         for name, (submission, index) in latest.items():
-            own = self._attempt(name, submission) if f"{name}.json" in files else None
+            attempt = self._attempt(name, submission) if f"{name}.json" in files else None
             if job := queue.get((submission.name, index)):
-                states[name] = _in_queue(own, *job)
+                states[name] = _in_queue(attempt, *job)
             elif submission.name in alive:
-                states[name] = own or State("queued")
-            elif own and own.word != "running":
-                states[name] = own
+                states[name] = attempt or State("queued")
+            elif attempt and attempt.word != "running":
+                states[name] = attempt
             else:
                 states[name] = State("stopped", f"It was cancelled or killed; see the output in {submission.path}.")
         return states
@@ -208,18 +270,35 @@ class Ledger:
         return sorted(path.parent for path in self.path.glob("submissions/*/submission.json"))
 
 
-def require_own_roster(out: Path) -> None:
-    """Refuse a folder in which a user's file has the name of the list of tasks."""
-    if not os.path.lexists(out / ROSTER):
-        return
-    with suppress(UserError, ValueError, AttributeError):
-        if json.loads(read_text(out / ROSTER)).keys() >= {"format", "ledger", "tasks"}:
-            return
-    raise UserError(f"{out} holds a {ROSTER} that cfvision did not write. Move it, or choose another --out.")
-
-
-def _in_queue(own: State | None, job: str, state: str, reason: str) -> State:
+def _in_queue(attempt: State | None, job: str, state: str, reason: str) -> State:
     """A job in the queue may yet be requeued, so an error that a preemption caused is not final."""
-    if own and state != "PENDING":
-        return replace(own, word="running", job=job)
+    if attempt and state != "PENDING":
+        return replace(attempt, word="running", job=job)
     return State("queued", "" if reason == "None" else reason, job)
+
+
+class QueueUnavailable(UserError):
+    """The controller did not answer, so nothing is known about the jobs."""
+
+
+def queued(names: Collection[str]) -> dict[tuple[str, int], tuple[str, str, str]]:
+    """The id, state and reason of each unfinished job with one of these names, by its name and index in its array."""
+    if not names or not shutil.which("squeue"):
+        return {}
+    lines = _call("squeue", "--all", "--array", "--noheader", "--format=%j|%K|%i|%T|%r", f"--name={','.join(names)}")
+    rows = (line.split("|", 4) for line in lines.splitlines())
+    return {(name, int(at) if at.isdecimal() else 0): (job, state, why) for name, at, job, state, why in rows}
+
+
+def cancel_jobs(name: str) -> None:
+    """Cancel the jobs with this name."""
+    _call("scancel", f"--name={name}")
+
+
+def _call(*command: str) -> str:
+    env = {name: value for name, value in os.environ.items() if not name.startswith(FILTERS)}
+    try:
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True, timeout=SECONDS).stdout
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        reason = " ".join(str(error.stderr or "no answer").split())
+        raise QueueUnavailable(f"{command[0]} failed ({reason}). No job was changed.") from None

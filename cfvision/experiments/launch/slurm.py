@@ -1,5 +1,6 @@
 """Tasks as SLURM job arrays, through submitit. Everything is queued at once, so no process has to stay behind."""
 
+import multiprocessing
 import os
 import re
 import shutil
@@ -7,16 +8,15 @@ import signal
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from cfvision.errors import UserError, some
-from cfvision.experiments.launch.cluster import Slurm
-from cfvision.experiments.launch.gpu_request import VARIABLES, options_for
-from cfvision.experiments.launch.ledger import ACTIVE, Ledger, State, Submission
-from cfvision.experiments.launch.task import WorkItem
-from cfvision.experiments.launch.worker import perform, train_run
+from cfvision.experiments.launch.cluster import VARIABLES, Slurm, options_for
+from cfvision.experiments.launch.ledger import ACTIVE, Ledger, State, Submission, WorkItem
+from cfvision.experiments.launch.local import supervise
+from cfvision.experiments.launch.worker import Manifests, perform, train_run
 from cfvision.utils.terminal import log, log_to_stderr
 
 MAX_DEPENDENCIES = 50
@@ -35,24 +35,36 @@ class ArrayJob:
     index: int
 
     def __call__(self) -> None:
-        submission, manifests = Submission.open(self.submission), None
+        submission = Submission.open(self.submission)
         jobs, settings = submission.work()
-        tasks = jobs[self.index]
+        tasks, manifests = jobs[self.index], Manifests()
         log_to_stderr()
-        # Loader processes must leave requeueing to their parent.
+        # Loaders, and runs that share the GPU, must leave requeueing to their parent.
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
+        if (at_once := min(len(tasks), settings.get("at_once", 1))) > 1:
+            self._share(tasks, submission, at_once, settings)
+            return
         if tasks[0].kind == "run":
             import torch
 
-            from cfvision.experiments.manifests import Manifests
-
             torch.set_num_threads(settings["threads"])
-            manifests = Manifests()
         if int(os.environ.get("SLURM_PROCID", 0)):  # Only the first process of a run keeps its records.
             train_run(tasks[0], manifests)
             return
         failed = [task.name for task in tasks if not (task.done or perform(task, self.ledger, submission, manifests))]
         if failed:
+            raise SystemExit(f"Failed: {some(failed)}.")
+
+    def _share(self, tasks: list[WorkItem], submission: Submission, at_once: int, settings: dict[str, Any]) -> None:
+        """Train the runs side by side on the job's one GPU. SLURM has waited for all that they need."""
+        slot = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if settings["gpu"] else ""
+        ready = [replace(task, needs=[]) for task in tasks if not task.done]
+        try:
+            supervise(ready, self.ledger, submission, [slot] * at_once, max(1, settings["threads"] // at_once))
+        finally:  # After a requeue, Python would wait for them before it exits.
+            for process in multiprocessing.active_children():
+                process.kill()
+        if failed := [task.name for task in tasks if not task.done]:
             raise SystemExit(f"Failed: {some(failed)}.")
 
     def checkpoint(self) -> Any:
@@ -80,10 +92,12 @@ def submit(tasks: Sequence[WorkItem], states: dict[str, State], ledger: Ledger, 
             f"A command outside SLURM is making {some(outside)}. Wait for it, or cancel it, and repeat this."
         )
     ids, count = {name: state.job for name, state in states.items() if state.job}, 0
-    waiting = deque(arrays(tasks, needed, cluster))
+    waiting = deque(arrays(tasks, cluster))
     while waiting:
         jobs = waiting.popleft()
-        submission = ledger.add("slurm", out, jobs, threads=cluster.cores)
+        submission = ledger.add(
+            "slurm", out, jobs, threads=cluster.cores, gpu=cluster.gpu, at_once=cluster.jobs_per_gpu
+        )
         after = {ids[name] for job in jobs for task in job for name in task.needs if name in ids}
         executor = SlurmExecutor(submission.path, max_num_timeout=cluster.requeues)
         executor.update_parameters(job_name=submission.name, **parameters(jobs[0][0], after, cluster))
@@ -99,7 +113,7 @@ def submit(tasks: Sequence[WorkItem], states: dict[str, State], ledger: Ledger, 
                 waiting.extendleft([jobs[len(jobs) // 2 :], jobs[: len(jobs) // 2]])
                 continue
             raise _refusal(reason, jobs[0][0], count, len(jobs) + sum(map(len, waiting))) from None
-        ids |= {task.name: own.job_id for job, own in zip(jobs, queued, strict=True) for task in job}
+        ids |= {task.name: handle.job_id for job, handle in zip(jobs, queued, strict=True) for task in job}
         count += len(jobs)
     log.info(f"Submitted {count:,} SLURM jobs.")
 
@@ -116,12 +130,13 @@ def _refusal(reason: str, task: WorkItem, taken: int, left: int) -> UserError:
     return UserError(f"SLURM took {taken:,} of {taken + left:,} jobs, and refused the next: {reason}. {advice}")
 
 
-def arrays(tasks: Sequence[WorkItem], needed: set[str], cluster: Slurm) -> Iterator[list[list[WorkItem]]]:
+def arrays(tasks: Sequence[WorkItem], cluster: Slurm) -> Iterator[list[list[WorkItem]]]:
     """Split tasks into arrays of jobs, each after those that it needs.
 
     An array's tasks take the same resources and belong to one stage of one data set, so that no data set waits for
     another. Within a stage, teachers go first.
     """
+    needed = {name for task in tasks if task.kind != "report" for name in task.needs}
     depths: dict[str, int] = {}
     groups: dict[tuple[Any, ...], list[WorkItem]] = {}
     for task in tasks:
@@ -131,7 +146,8 @@ def arrays(tasks: Sequence[WorkItem], needed: set[str], cluster: Slurm) -> Itera
         groups.setdefault(key, []).append(task)
     for _, group in sorted(groups.items()):
         first = group[0]
-        packed = cluster.runs_per_job if first.kind == "run" and first.nodes * first.devices == 1 else 1
+        small = first.kind == "run" and first.nodes * first.devices == 1
+        packed = max(cluster.runs_per_job, cluster.jobs_per_gpu) if small else 1
         yield from _pieces(_pieces(group, packed), cluster.array_size)
 
 
@@ -156,6 +172,16 @@ def parameters(task: WorkItem, after: set[str], cluster: Slurm) -> dict[str, Any
     }
 
 
+def request(task: WorkItem, cluster: Slurm) -> str:
+    """What the job of a task asks for, as options of sbatch."""
+    given = parameters(task, set(), cluster)
+    options = {name: given[name] for name in ("nodes", "ntasks_per_node", "cpus_per_task", "time")}
+    options |= given["additional_parameters"]
+    return " ".join(
+        f"--{name.replace('_', '-')}" + f"={value}" * (value is not True) for name, value in options.items()
+    )
+
+
 def _pieces(items: list[Any], size: int) -> list[list[Any]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
@@ -165,7 +191,7 @@ def _outside_any_job() -> Iterator[None]:
     """When submitting from within a job, keep its variables from the new ones. The user's own settings stay."""
     from submitit.helpers import clean_env
 
-    own = {name: value for name, value in os.environ.items() if name.startswith(("SBATCH_", "SLURM_CONF"))}
+    variables = {name: value for name, value in os.environ.items() if name.startswith(("SBATCH_", "SLURM_CONF"))}
     with clean_env():
-        os.environ.update({name: value for name, value in own.items() if name not in IGNORED})
+        os.environ.update({name: value for name, value in variables.items() if name not in IGNORED})
         yield

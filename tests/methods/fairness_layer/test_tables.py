@@ -6,8 +6,7 @@ import pytest
 import yaml
 
 from cfvision.experiments.figures import pooled_gap
-from cfvision.experiments.published import read_published
-from cfvision.experiments.spec import load_table, trials
+from cfvision.experiments.spec import load_table, read_published, trials
 from cfvision.training.resolve import resolve
 
 

@@ -1,4 +1,4 @@
-"""CKD with ResNet-18 on JPEG files at 224 px: `cfvision train` beside the plain reference loop."""
+"""Each backbone's rate, for dry runs; and CKD with ResNet-18 on JPEG files beside the plain reference loop."""
 
 import gc
 import json
@@ -10,23 +10,45 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from cfvision.doctor import reference_loop
-from cfvision.doctor.bench import Bench, goal
+from cfvision.doctor.bench import Bench, draw_photographs, goal
 from cfvision.doctor.findings import Figure, Findings
-from cfvision.doctor.photographs import draw_photographs
+from cfvision.experiments.rates import Stopwatch, measure_rate
 from cfvision.training.config import RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.inputs import run_manifest
-from cfvision.training.machine import pick_workers
+from cfvision.training.machine import pick_precision, pick_workers
 from cfvision.training.method import build_classifier, describe_task
-from cfvision.training.rates import Stopwatch
 from cfvision.training.resolve import resolve
 from cfvision.training.run import train
 from cfvision.utils.files import write_json
 
+SMALL_INPUTS = {"small-cnn": 32, "resnet56": 32, "mlp": 100}
+"""The side of the images that these are made for, or a table's columns."""
 SPEED_GOAL, WAITING_GOAL = 10, 0.05
 PAPER_EPOCHS, PAPER_BATCH = 70, 128
 BYTES_PER_PAIR = 2**27
 """The GPU memory to allow for each pair in a batch. The reference keeps two networks' activations in float32."""
+
+
+def rate(bench: Bench, backbone: str) -> Findings:
+    """At the papers' size on an accelerator, and on a CPU at a size that it can afford."""
+    config, on_cpu = resolve({"data": "portraits", "backbone": backbone}), bench.device.type == "cpu"
+    size, images = SMALL_INPUTS.get(backbone, 64 if on_cpu else 224), backbone != "mlp"
+    batch_size = 128 if bench.on_gpu or backbone in SMALL_INPUTS else 16
+    precision = pick_precision(config, bench.device, images)
+    while True:
+        try:
+            found = measure_rate(config, size, batch_size, bench.device, precision, seconds=1 if on_cpu else 2)
+            break
+        except torch.OutOfMemoryError:
+            if (batch_size := batch_size // 2) < 2:
+                raise
+        gc.collect()  # Outside the handler, whose traceback keeps the failed batch's tensors alive.
+        torch.cuda.empty_cache()
+    bench.rates.append(found)
+    inputs, unit = (f"{size} px", "images/s") if images else (f"{size} columns", "rows/s")
+    yield Figure("training", f"training, {inputs}, batches of {batch_size}, {precision}", found.training or 0, unit)
+    yield Figure("evaluation", "evaluation", found.evaluation, unit)
 
 
 def beside_reference(bench: Bench) -> Findings:
@@ -112,7 +134,7 @@ def _reference_seconds(
 ) -> float:
     rows = pd.read_csv(labels).query("split == 'train'")
     photographs, edits = ([str(labels.parent / name) for name in rows[side]] for side in ("image", "edited"))
-    pairs = reference_loop.Faces(photographs, edits, rows["target"].tolist())
+    pairs = reference_loop.Photographs(photographs, edits, rows["target"].tolist())
     task, workers = describe_task(config, data.manifest), pick_workers(config.machine, device, images=True)
     student, teacher = (reference_loop.Logits(build_classifier(config, task, False)).to(device) for _ in range(2))
     losses = reference_loop.train(student, teacher, reference_loop.batches(pairs, config.batch_size, workers, device))

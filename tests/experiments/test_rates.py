@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.training import rates
-from cfvision.training.rates import Rate, architecture, load_rates, measure_rate, save_rates
+from cfvision.experiments import rates
+from cfvision.experiments.rates import Rate, architecture, load_rates, measure_footprint, measure_rate, save_rates
 from cfvision.training.resolve import resolve
 
 CPU = torch.device("cpu")
@@ -23,10 +23,22 @@ def test_a_rate_is_the_images_over_the_clocks_time_and_leaves_the_generator_alon
     state = torch.get_rng_state()
     rate = measure_rate(run_of("small-cnn", widths=[4]), 64, 6, CPU, "float32", seconds=1)
     assert (rate.training, rate.evaluation) == (6 / 2, 2**17 / 64**2 / 2)
-    assert rate.trained_bytes == 4 * (3 * 4 * 9 + 2 * 4 + 4 * 2 + 2)
     assert rate.device.startswith("cpu: ")
     assert torch.equal(state, torch.get_rng_state())
     assert measure_rate(run_of("mlp"), 5, 8, CPU, "bfloat16", seconds=1).training == 8 / 2
+
+
+def test_a_footprint_has_the_published_operations_and_the_weights_counted_by_hand():
+    small = measure_footprint(run_of("small-cnn", widths=[4]), 64)
+    assert small.trained_bytes == 4 * (3 * 4 * 9 + 2 * 4 + 4 * 2 + 2)
+    assert small.activation_bytes >= 4 * 64**2 * 3  # The first convolution keeps its input.
+    assert measure_footprint(run_of("resnet18"), 224).flops == pytest.approx(2 * 1.814e9, rel=0.005)  # torchvision's.
+
+
+def test_rates_as_0_5_0_saved_them_are_read(tmp_path):
+    saved = vars(RATE) | {"weight_bytes": 1, "trained_bytes": 1, "source": "cfvision doctor"}
+    (tmp_path / "rates.json").write_text(json.dumps({"format": 1, "rates": [saved]}))
+    assert load_rates(tmp_path / "rates.json") == [RATE]
 
 
 def test_the_first_call_is_not_timed(monkeypatch):

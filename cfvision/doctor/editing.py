@@ -1,4 +1,4 @@
-"""The editing job beside the stock loop of diffusers, with untrained weights. Both go from JPEG files to PNG files."""
+"""The learned editor beside the CPU, and the editing job beside the stock loop of diffusers, with untrained weights."""
 
 import gc
 from dataclasses import dataclass
@@ -11,47 +11,81 @@ from PIL import Image
 
 from cfvision.data.inputs.images import square
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.doctor.bench import Bench, goal
-from cfvision.doctor.findings import Comparison, Figure, Findings, Skipped
-from cfvision.doctor.photographs import draw_photographs
+from cfvision.doctor.bench import Bench, draw_photographs, goal, relative_error
+from cfvision.doctor.findings import Expectation, Figure, Findings, Skipped
 from cfvision.editing.compute import Compute
 from cfvision.editing.editor import Guidance, Request
 from cfvision.editing.job import make_edits
+from cfvision.editing.learned.editor import LearnedEditor
+from cfvision.editing.learned.fit import fit_editor
+from cfvision.editing.learned.settings import editor_settings
 from cfvision.editing.plan import file_name, images_of, make_plan
 from cfvision.editing.recipe import load_recipe
 from cfvision.editing.runner import Runner
 from cfvision.editing.store import PairWriter
+from cfvision.experiments.rates import Stopwatch
 from cfvision.training.evaluation.inference import evaluating
-from cfvision.training.rates import Stopwatch
 
+FIT = {"size": 32, "width": 8, "batch_size": 8, "steps": 12, "lr": 0.005}
+COUNT = 8
 GOAL = 4
 STOCK_IMAGES = 4
 
 
+def learned(bench: Bench) -> Findings:
+    """Fit one for a few steps on the device, and compare its edits there with the CPU's in float64."""
+    manifest = load_manifest(data_preset("portraits") | {"samples": 100}, None)
+    folder = fit_editor(manifest, editor_settings(manifest, FIT), bench.folder / "editor", bench.device.type)
+    recipe = load_recipe("sex", {"editor": str(folder.path)})
+    groups = {"0": 0, "1": 1}
+    editor = LearnedEditor(folder, recipe, Compute(str(bench.device)), COUNT, groups)
+    generator = editor.generator
+    pixels, wanted = np.array(manifest.inputs.reader(32)(np.arange(COUNT))), torch.arange(COUNT) % 2
+    requests = [Request(Image.fromarray(image), "", 0, value=str(row % 2)) for row, image in enumerate(pixels)]
+    alone = LearnedEditor(folder, recipe, Compute("cpu"), 1, groups)
+    here, there = (
+        [np.asarray(edit.image, int) for edit in side.edit(requests, Guidance(1, 1))] for side in (editor, alone)
+    )
+    levels = float(np.abs(np.subtract(here, there)).max())
+    yield Expectation("largest difference of a batch from single edits on the CPU, in levels of 255", levels, high=1)
+    boxes = torch.from_numpy(pixels[:, *generator.box]).permute(0, 3, 1, 2) / 127.5 - 1
+    with torch.no_grad():
+        found = generator(boxes.to(bench.device), wanted.to(bench.device)).cpu()
+        change = generator.cpu().double()(boxes.double(), wanted) - boxes
+    yield Expectation(
+        "largest change that it has learned, in levels of 255", float(127.5 * change.abs().max()), low=0.5
+    )
+    tolerance = 1e-2 if bench.on_gpu else 1e-3  # A GPU edits in TF32.
+    error = relative_error(found - boxes, change)
+    yield Expectation("relative error of that change, beside the CPU in float64", error, high=tolerance)
+
+
 def equals_stock(bench: Bench) -> Findings:
     """Batches on the device must give what the stock loop gives: on the CPU in float32, and beside it in float16."""
-    trial = Trial(bench.folder, count=3, size=32, steps=3)
+    editor = UntrainedEditor(bench.folder, count=3, size=32, steps=3)
     with evaluating(torch.nn.Module(), bench.device):  # Without TF32, the two may differ by float32's rounding alone.
-        ours = trial.ours(Compute(bench.device.type, "float32", 2))
-    levels = _differences(ours, trial.stock(torch.device("cpu"), "float32"))
-    yield Comparison("float32, largest difference from the stock loop, in levels of 255", float(levels.max()), high=1)
-    ours = trial.ours(Compute(bench.device.type, "float16", 2))
-    levels = _differences(ours, trial.stock(bench.device, "float16"))
-    yield Comparison("float16, mean difference from the stock loop, in levels of 255", float(levels.mean()), high=1)
+        ours = editor.ours(Compute(bench.device.type, "float32", 2))
+    levels = _differences(ours, editor.stock(torch.device("cpu"), "float32"))
+    yield Expectation("float32, largest difference from the stock loop in levels of 255", float(levels.max()), high=1)
+    ours = editor.ours(Compute(bench.device.type, "float16", 2))
+    levels = _differences(ours, editor.stock(bench.device, "float16"))
+    yield Expectation("float16, mean difference from the stock loop in levels of 255", float(levels.mean()), high=1)
 
 
 def beside_stock(bench: Bench) -> Findings:
     """On a GPU, the published architecture with the default recipe. Elsewhere that would take hours."""
     if bench.on_gpu:
-        trial, compute = Trial(bench.folder, count=32, size=256, steps=50, full_size=True), Compute("cuda", "float16")
+        editor = UntrainedEditor(bench.folder, count=32, size=256, steps=50, full_size=True)
+        compute = Compute("cuda", "float16")
     else:
-        trial, compute = Trial(bench.folder, count=16, size=64, steps=10), Compute(bench.device.type, "float32", 16)
-    stock = trial.stock(bench.device, str(compute.precision))
+        editor = UntrainedEditor(bench.folder, count=16, size=64, steps=10)
+        compute = Compute(bench.device.type, "float32", 16)
+    stock = editor.stock(bench.device, str(compute.precision))
     gc.collect()
     torch.cuda.empty_cache()
-    ours = trial.ours(compute)
+    ours = editor.ours(compute)
     model = "the published architecture" if bench.on_gpu else "a tiny pipeline"
-    what = f"{model} at {trial.recipe.side} px, {trial.recipe.steps} steps, {compute.precision}"
+    what = f"{model} at {editor.recipe.side} px, {editor.recipe.steps} steps, {compute.precision}"
     yield Figure("stock", f"stock loop, {what}", stock.seconds, "s an image")
     yield Figure("ours", f"cfvision, in batches of {ours.batch_size}", ours.seconds, "s an image")
     if ours.retried:
@@ -70,18 +104,18 @@ class Edited:
     retried: int = 0
 
 
-class Trial:
-    """An untrained editor, and photographs with their prompts and seeds."""
+class UntrainedEditor:
+    """An untrained InstructPix2Pix, and JPEG photographs with their prompts and seeds. Both sides write PNG files."""
 
     def __init__(self, folder: Path, count: int, size: int, steps: int, full_size: bool = False) -> None:
         if absent := [name for name in ("diffusers", "transformers") if not find_spec(name)]:
             raise Skipped(f"{absent[0]} is not installed, and only the diffusion editors need it.")
         from cfvision.editing.untrained import save_untrained
 
-        self.folder, self.editor = folder, save_untrained(folder / "editor", full_size, half=full_size)
+        self.folder, self.weights = folder, save_untrained(folder / "editor", full_size, half=full_size)
         labels = draw_photographs(folder / "photographs", {"train": 8, "val": 4, "test": count})
         manifest = load_manifest(data_preset("custom"), labels)
-        self.recipe = load_recipe("sex", {"editor": str(self.editor), "size": size, "steps": steps, "split": "test"})
+        self.recipe = load_recipe("sex", {"editor": str(self.weights), "size": size, "steps": steps, "split": "test"})
         self.images, self.plan = images_of(manifest), make_plan(manifest, self.recipe)
 
     def stock(self, device: torch.device, precision: str) -> Edited:
@@ -90,7 +124,7 @@ class Trial:
 
         from cfvision.editing.loading import load_pipeline
 
-        pipeline = load_pipeline(StableDiffusionInstructPix2PixPipeline, self.editor, getattr(torch, precision))
+        pipeline = load_pipeline(StableDiffusionInstructPix2PixPipeline, self.weights, getattr(torch, precision))
         pipeline.to(device).scheduler = EulerAncestralDiscreteScheduler.from_config(pipeline.scheduler.config)
         recipe, plan = self.recipe, self.plan.head(STOCK_IMAGES)
         pipeline("warm up", image=self.images.square(plan.index[0], recipe.side), num_inference_steps=2)
@@ -110,7 +144,7 @@ class Trial:
     def ours(self, compute: Compute) -> Edited:
         """The loop of `cfvision edit`, with its further work: the factual images, the hashes and the journal."""
         recipe, plan, store = self.recipe, self.plan, PairWriter(self.folder / f"pairs-{compute.precision}")
-        runner = Runner(self.editor, recipe, compute, len(plan))
+        runner = Runner(self.weights, recipe, compute, len(plan))
         request = Request(self.images.square(plan.index[0], recipe.side), plan["prompt"].iloc[0], 0)
         runner.edit([request], Guidance(recipe.text_guidance, recipe.image_guidance))  # A whole batch, as a warm-up.
         store.journals.mkdir(parents=True)
