@@ -43,10 +43,10 @@ def learned(bench: Bench) -> Findings:
     pixels, wanted = np.array(manifest.inputs.reader(32)(np.arange(COUNT))), torch.arange(COUNT) % 2
     requests = [Request(Image.fromarray(image), "", 0, value=str(row % 2)) for row, image in enumerate(pixels)]
     alone = LearnedEditor(folder, recipe, Compute("cpu"), 1, groups)
-    here, there = (
-        [np.asarray(edit.image, int) for edit in side.edit(requests, Guidance(1, 1))] for side in (editor, alone)
-    )
-    levels = float(np.abs(np.subtract(here, there)).max())
+    batched = editor.edit(requests, Guidance(1, 1))
+    single = [alone.edit([request], Guidance(1, 1))[0] for request in requests]
+    here, there = (np.stack([np.asarray(edit.image, int) for edit in edits]) for edits in (batched, single))
+    levels = float(np.abs(here - there).max())
     yield Expectation("largest difference of a batch from single edits on the CPU, in levels of 255", levels, high=1)
     boxes = torch.from_numpy(pixels[:, *generator.box]).permute(0, 3, 1, 2) / 127.5 - 1
     with torch.no_grad():

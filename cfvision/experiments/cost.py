@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 from cfvision.config.presets import Settings
+from cfvision.data.inputs.cache import worth_keeping
 from cfvision.editing.compute import MAX_BATCH_SIZE, Compute
 from cfvision.editing.editor import Guidance, Request
 from cfvision.editing.kinds import PIX2PIX
@@ -26,23 +27,25 @@ from cfvision.editing.store import PairWriter
 from cfvision.editing.weights import find_weights
 from cfvision.errors import UserError
 from cfvision.experiments.edits import EditJob
+from cfvision.experiments.launch.cluster import Cluster, Slurm, requested_memory
 from cfvision.experiments.launch.ledger import WorkItem
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.rates import Footprint, Rate, Speeds, Stopwatch, architecture, count_flops, measure_footprint
 from cfvision.experiments.schedule import Job
 from cfvision.experiments.weights import has_editor
-from cfvision.experiments.workload import FORWARD, workload
+from cfvision.experiments.workload import FORWARD, PNG_PIXEL, workload
 from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder
 from cfvision.training.resolve import resolve
+from cfvision.utils.cores import job_memory
 
 # Assumed, and not measured: the FLOP/s of a fast and of a slow GPU, and the least seconds that a step takes on each.
 GPU_FLOPS, GPU_STEP = (100e12, 10e12), (0.005, 0.025)
 # Rough figures for the seconds that the host spends beside the networks.
 PROCESS, RUN, EPOCH, BATCH, SAMPLE, DECODED_PIXEL = 8.0, 0.5, 0.05, 0.002, 3e-5, 4e-8
 EDIT, EDITED_PIXEL, STORED_BYTE = 0.003, 3e-7, 3e-9
-# The bytes of a pixel in a PNG of a photograph, of a row of a run's CSV files, and of a cached feature vector at most.
-PNG_PIXEL, CSV_ROW, FEATURES, EDITOR = 1.7, 60, 4 * 2048, 20e6
+# The bytes of a row of a run's CSV files, of a cached feature vector at most, and of an editor.
+CSV_ROW, FEATURES, EDITOR = 60, 4 * 2048, 20e6
 # FLOPs for each pixel, as `count_flops` gives them: InstructPix2Pix's U-Net and autoencoder, and DINOv2-small.
 UNET_PIXEL, AUTOENCODER_PIXEL, ENCODER_PIXEL = 2.9e6, 13.7e6, 0.23e6
 ENCODER_SIDE, TRIAL_STEPS = 112, 3
@@ -61,7 +64,7 @@ class Cost:
         host: The seconds beside the networks.
         timed: The seconds in the networks, at measured rates.
         memory: What a training step takes on each device, in bytes.
-        reads: The bytes of cached images that a run reads at random.
+        reads: The bytes of the images that a run reads at random.
         unknown: Why its operations are not known, if so.
     """
 
@@ -100,14 +103,17 @@ class Estimator:
     Args:
         plan: The table.
         speeds: The device's rates.
-        launched: Whether each task starts a process of its own.
+        cluster: Where it would run. There, each task starts a process of its own.
 
     Attributes:
+        memory: The bytes that a run's job asks for, or else that this machine has.
         uncounted: The user's classes among the runs' parts, whose further passes are not known.
     """
 
-    def __init__(self, plan: Plan, speeds: Speeds, launched: bool) -> None:
-        self.plan, self.speeds, self.start = plan, speeds, PROCESS if launched else 0.0
+    def __init__(self, plan: Plan, speeds: Speeds, cluster: Cluster | None) -> None:
+        self.plan, self.speeds, self.start = plan, speeds, PROCESS if cluster else 0.0
+        devices = next(iter(plan.jobs.values())).config.machine.devices
+        self.memory = requested_memory(cluster, devices) if isinstance(cluster, Slurm) else job_memory()
         self.uncounted: set[str] = set()
         self._footprints: dict[tuple[str, int], Footprint] = {}
         begun = [job for job in plan.jobs.values() if job.sizes and RunFolder(plan.runs / job.name).started]
@@ -135,10 +141,13 @@ class Estimator:
         if sizes is None:
             yield _without_data(task, config.data, "training")
             return
-        data, files = config.data["name"], _files(job)
-        if new := sum(size for key, size in files.items() if key not in self._cached):
-            self._cached |= files.keys()
-            yield Cost(task.name, data, CACHE, disk=new, host=new / 3 * DECODED_PIXEL)
+        data, reads = config.data["name"], 0.0
+        for (name, side), (count, file_bytes) in _files(job).items():
+            cached = count * 3 * side**2 if worth_keeping(count, side, file_bytes, self.memory) else 0
+            reads += cached or count * file_bytes
+            if (name, side) not in self._cached:
+                self._cached.add((name, side))
+                yield Cost(task.name, data, CACHE, disk=cached, host=count * side**2 * DECODED_PIXEL)
 
         work, network = workload(config, sizes, trains), self._footprint(config, sizes.columns)
         self.uncounted.update(work.uncounted)
@@ -166,7 +175,7 @@ class Estimator:
         activations = network.activation_bytes / (1 if config.precision == "float32" else 2)
         memory = network.weight_bytes + 3 * network.trained_bytes + activations * work.batch / config.machine.size
         cost = Cost(task.name, data, "training", trained + evaluated + work.taught, flops, disk, host, timed)
-        yield replace(cost, steps=work.batches, epochs=epochs, memory=memory, reads=sum(files.values()))
+        yield replace(cost, steps=work.batches, epochs=epochs, memory=memory, reads=reads)
 
     def _fit(self, task: WorkItem, job: EditJob) -> Cost:
         """A step trains the generator on a batch, and the discriminator on three; one of them guides the edits."""
@@ -179,10 +188,9 @@ class Estimator:
         return Cost(task.name, job.data["name"], "editors", images, flops, disk, host, self._by_flops(flops), steps)
 
     def _edit(self, task: WorkItem, job: EditJob) -> Cost:
-        recipe, pixels = job.recipe, job.recipe.side**2
-        if recipe.size is None:  # The edits are as large as the photographs.
-            users = (run.sizes for run in self.plan.jobs.values() if job.folder in run.edits)
-            pixels = next((sizes.pixels for sizes in users if sizes and sizes.pixels), pixels)
+        recipe = job.recipe
+        users = (run.sizes for run in self.plan.jobs.values() if job.folder in run.edits)
+        pixels = next((sizes.edited_pixels(recipe.size) for sizes in users if sizes), recipe.side**2)
         begun = len(PairWriter(job.folder).records()) if job.folder.exists() else 0
         count = (job.count - begun) / task.settings["shard"][1]
         host = self.start + count * (EDIT + EDITED_PIXEL * pixels)
@@ -224,12 +232,12 @@ class Estimator:
         return flops / (rate.training * self._footprint(config).flops / FORWARD)
 
 
-def with_forecasts(plan: Plan, tasks: Sequence[WorkItem], launched: bool) -> list[WorkItem]:
+def with_forecasts(plan: Plan, tasks: Sequence[WorkItem], cluster: Cluster | None) -> list[WorkItem]:
     """The tasks with what `status` needs for the time left. Only saved rates are used, with no trial."""
     seconds: dict[str, float | None] = {}
     try:
         speeds = Speeds(plan.accelerator, trials=False)
-        costs = Estimator(plan, speeds, launched).costs(tasks) if speeds.saved else []
+        costs = Estimator(plan, speeds, cluster).costs(tasks) if speeds.saved else []
     except (UserError, OSError):  # A damaged file of rates is no reason to refuse the table.
         costs = []
     for cost in costs:
@@ -256,10 +264,10 @@ def _without_data(task: WorkItem, data: Settings, stage: str) -> Cost:
     return Cost(task.name, data["name"], stage, images=None, flops=None, disk=None, timed=None, unknown=reason)
 
 
-def _files(job: Job) -> dict[tuple[object, ...], int]:
-    """The bytes of each file of cached images that a run reads."""
+def _files(job: Job) -> dict[tuple[str, int], tuple[int, float]]:
+    """The sets of images that a run reads, by their name and the side at which they are read."""
     side = job.config.augment.stored_side(job.config.image_size)
-    return {(name, side): 3 * side**2 * count for name, count in (job.sizes.files if job.sizes else {}).items()}
+    return {(name, side): files for name, files in (job.sizes.files if job.sizes else {}).items()}
 
 
 def _features(job: Job) -> tuple[object, ...]:

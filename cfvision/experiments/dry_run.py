@@ -1,8 +1,6 @@
 """Say what a table would run, what that would take, and what would go wrong."""
 
 import math
-import os
-import re
 import shutil
 import textwrap
 from collections import Counter
@@ -14,7 +12,7 @@ import torch
 from cfvision.errors import some
 from cfvision.experiments.cost import CACHE, GPU_FLOPS, GPU_STEP, Cost, Estimator, Range
 from cfvision.experiments.launch import local, slurm, tally
-from cfvision.experiments.launch.cluster import Cluster, Local, Slurm, options_for
+from cfvision.experiments.launch.cluster import Cluster, Local, Slurm
 from cfvision.experiments.launch.ledger import WorkItem
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.rates import Speeds
@@ -62,13 +60,13 @@ def dry_run(
         _say(_term_weights(plan), listed)
         _say([*_departures(plan, paper), *plan.spec.notes], listed, "Departures from the paper, and other notes")
     if not listed and plan.jobs:
-        estimator = Estimator(plan, Speeds(plan.accelerator, rates), cluster is not None)
+        estimator = Estimator(plan, Speeds(plan.accelerator, rates), cluster)
         if costs := estimator.costs(tasks):
             todo = [task for task in tasks if not task.done]
             _print_costs(costs, estimator.speeds.device)
             _say(_basis(estimator, costs), listed)
             _say(_requests(todo, cluster), True, "Jobs")
-            warnings = [*_disk_warnings(plan, costs), *_memory_warnings(todo, costs, cluster, estimator.speeds)]
+            warnings = [*_disk_warnings(plan, costs), *_memory_warnings(todo, costs, cluster, estimator)]
             if isinstance(cluster, Slurm):
                 warnings += _time_warnings(todo, costs, cluster, estimator.speeds.device)
             _say(warnings, True, "Warnings")
@@ -237,16 +235,16 @@ def _time_warnings(tasks: Sequence[WorkItem], costs: Sequence[Cost], cluster: Sl
 
 
 def _memory_warnings(
-    tasks: Sequence[WorkItem], costs: Sequence[Cost], cluster: Cluster | None, speeds: Speeds
+    tasks: Sequence[WorkItem], costs: Sequence[Cost], cluster: Cluster | None, estimator: Estimator
 ) -> Iterator[str]:
     """Beside a job's request or else this machine's memory, and beside the GPU's if it is here."""
     if not (runs := [task for task in tasks if task.kind == "run"]):
         return
-    on_gpu, step = speeds.device.startswith("cuda"), max(cost.memory for cost in costs)
-    sharing, at_once = cluster.jobs_per_gpu if cluster else 1, runs[0].devices
-    room, whose = float(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")), "this machine has"
+    speeds, room, step = estimator.speeds, estimator.memory, max(cost.memory for cost in costs)
+    on_gpu, sharing = speeds.device.startswith("cuda"), cluster.jobs_per_gpu if cluster else 1
+    at_once, whose = runs[0].devices, "this machine has"
     if isinstance(cluster, Slurm):
-        room, whose, at_once = _requested_memory(runs[0], cluster), "a job asks for", at_once * sharing
+        at_once, whose = at_once * sharing, "a job asks for"
     elif cluster:
         at_once = min(len(runs), len(local.find_slots(cluster)[0]))
     needed, reader = at_once * (PROCESS_BYTES + (0 if on_gpu else step)), max(costs, key=lambda cost: cost.reads)
@@ -254,20 +252,11 @@ def _memory_warnings(
         yield f"Training takes about {_bytes(needed)} of memory, and {whose} {_bytes(room)}."
     elif needed + reader.reads > room:
         yield (
-            f"A run on {reader.data} reads {_bytes(reader.reads)} of cached images at random, and {whose} "
+            f"A run on {reader.data} reads {_bytes(reader.reads)} of images at random, and {whose} "
             f"{_bytes(room)} of memory. The disk may then set its pace."
         )
     if on_gpu and speeds.here and sharing * step > (total := torch.cuda.get_device_properties(0).total_memory):
         yield f"Training takes about {_bytes(sharing * step)} on a GPU, which has {_bytes(total)}."
-
-
-def _requested_memory(task: WorkItem, cluster: Slurm) -> float:
-    """The bytes that a job asks for on each node. Without a request, or with one of 0, the cluster decides."""
-    options = options_for(task, cluster)
-    for name, count in {"mem": 1, "mem_per_cpu": cluster.cores * task.devices, "mem_per_gpu": task.devices}.items():
-        if amount := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", str(options.get(name)).upper()):
-            return count * int(amount[1]) * 1024.0 ** ("KMGT".index(amount[2] or "M") + 1)
-    return math.inf
 
 
 def _disk_warnings(plan: Plan, costs: Sequence[Cost]) -> Iterator[str]:

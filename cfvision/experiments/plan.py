@@ -215,7 +215,7 @@ class Plan:
                 manifest = self.manifests.of(before)
                 fingerprint, sizes = run_fingerprint(before, manifest), Sizes.of(manifest)
             for job in (self.edits[folder] for folder in config.pairs if folder in self.edits):
-                sizes = sizes and sizes.with_pairs(job.folder.name, job.recipe.role, job.splits)
+                sizes = sizes and sizes.with_pairs(job.folder.name, job.recipe.role, job.splits, job.recipe.size)
             self._facts[key] = fingerprint, sizes
         return self._facts[key]
 

@@ -31,7 +31,7 @@ def start_plan(plan: Plan, out: Path, cluster: Cluster | None, edits_only: bool 
     if not tasks:
         raise UserError("The table has no edits to make: its data has all the pairs that it asks for.")
     plan.save(out)
-    tasks = with_forecasts(plan, tasks, cluster is not None)
+    tasks = with_forecasts(plan, tasks, cluster)
     last = []
     if cluster:
         todo = {task.name: task.folder for task in tasks if not task.done}

@@ -25,6 +25,8 @@ PUBLISHED = {
     "cfvision.data.Cifar10B": (40_000, 10_000, 10_000),
     "cfvision.data.FaultyCifar10B": (40_000, 10_000, 10_000),
 }
+# The bytes of a photograph in those data sets, roughly, and of a pixel in a PNG of one.
+PHOTOGRAPH, PNG_PIXEL = 10_000, 1.7
 FORWARD = 1 / 3  # A forward pass's share of a training step.
 BACKWARD = 1 - FORWARD
 
@@ -35,7 +37,7 @@ class Sizes:
 
     Attributes:
         samples: By split.
-        files: The images to decode, by a name that is the same for the same images.
+        files: The number of images to decode and the bytes of each, by a name that is the same for the same images.
         twins: By role and split.
         factuals: Likewise, for the twins whose pair has a factual image of its own.
         columns: The width of a table's rows, or 0 for images.
@@ -44,13 +46,13 @@ class Sizes:
     """
 
     samples: dict[str, int]
-    files: dict[str, int]
+    files: dict[str, tuple[int, float]]
     twins: Counter[tuple[str, str]] = field(default_factory=Counter)
     factuals: Counter[tuple[str, str]] = field(default_factory=Counter)
     groups: int = 2
     classes: int = 2
     columns: int = 0
-    pixels: int = 0
+    pixels: int = 224**2
     notes: tuple[str, ...] = ()
 
     @classmethod
@@ -67,7 +69,7 @@ class Sizes:
         if not isinstance(inputs, ImageSource):
             return replace(sizes, columns=inputs.reader(0)(np.arange(1)).shape[1])
         images = inputs.base if isinstance(inputs, Injected) else inputs
-        sizes.files[images.digest] = len(images)
+        sizes.files[images.digest] = len(images), images.file_bytes if isinstance(images, Files) else math.inf
         for role, twins in manifest.twins.items():
             counts = {(role, split): int((splits[twins.rows] == split).sum()) for split in SPLITS}
             sizes.twins.update(counts)
@@ -75,7 +77,7 @@ class Sizes:
                 sizes.factuals.update(counts)
             for side in twins.edited, twins.factual:
                 if isinstance(side, Files):
-                    sizes.files[side.digest] = len(side)
+                    sizes.files[side.digest] = len(side), side.file_bytes
         return replace(sizes, pixels=math.prod(images.image(0).size))
 
     @classmethod
@@ -89,14 +91,20 @@ class Sizes:
         samples = {split: min(count, kept.get(split, count)) for split, count in samples.items()}
         roles = ("cf", "g") if data.get("inject") or "alpha" in data else ()
         twins = Counter({(role, split): count for role in roles for split, count in samples.items()})
-        return cls(samples, {f"{data['name']} {samples}": sum(samples.values())}, twins)
+        return cls(samples, {f"{data['name']} {samples}": (sum(samples.values()), PHOTOGRAPH)}, twins)
 
-    def with_pairs(self, folder: str, role: str, counts: Mapping[str, int]) -> "Sizes":
-        """These sizes once a pair folder has been made, with this many edits of each split."""
+    def with_pairs(self, folder: str, role: str, counts: Mapping[str, int], side: int | None) -> "Sizes":
+        """These sizes once a pair folder has been made, with so many edits of each split, of this side."""
         twins, factuals = self.twins.copy(), self.factuals.copy()
         for split, count in counts.items():
             twins[role, split] = factuals[role, split] = count
-        return replace(self, twins=twins, factuals=factuals, files=self.files | {folder: 2 * sum(counts.values())})
+        edits = sum(counts.values()), PNG_PIXEL * self.edited_pixels(side)
+        files = self.files | {f"{folder}/edited": edits, f"{folder}/factual": edits}
+        return replace(self, twins=twins, factuals=factuals, files=files)
+
+    def edited_pixels(self, side: int | None) -> int:
+        """The pixels of an edit. Without a side, it is as large as the photograph."""
+        return side**2 if side else self.pixels
 
     def views(self, split: str, roles: Collection[str] | None = None) -> int:
         """The inputs that evaluating a split takes, with the pairs of these roles or of all."""

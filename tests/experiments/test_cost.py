@@ -111,7 +111,6 @@ def test_missing_data_is_counted_at_its_published_size_on_another_machines_rates
     images, _, hours, _ = row(printed, "celeba", "training")
     assert numbers(images) == [TRAINED + EVALUATED]
     assert numbers(hours) == [pytest.approx((TRAINED / 100 + EVALUATED / 400) / 3600, rel=0.02)]
-    assert row(printed, "celeba", "image cache")[-1] == f"{202_599 * 256**2 * 3 / 1e9:.0f} GB"
     assert "cuda: Card" in printed
 
 
@@ -120,6 +119,7 @@ def test_with_no_gpu_the_hours_are_a_range_that_follows_from_the_operations(cele
     _, flops, hours, _ = row(printed, "celeba", "training")
     assert numbers(flops) == [pytest.approx((3 * TRAINED + EVALUATED) * 2 * 1.814e9 / 1e15, rel=0.01)]
     assert numbers(hours)[1] == pytest.approx(numbers(flops)[0] * 1e15 / cost.GPU_FLOPS[1] / 3600, rel=0.05)
+    assert row(printed, "celeba", "image cache")[-1] == f"{202_599 * 256**2 * 3 / 1e9:.0f} GB"
     assert "TFLOP/s" in printed and "--rates" in printed
     assert {"--time=1440", "--mem=200G", "--partition=big", "--gpus-per-node=1"} <= set(printed.split())
     assert "`minutes`" not in printed and "memory" not in printed
@@ -131,7 +131,7 @@ def test_with_no_gpu_the_hours_are_a_range_that_follows_from_the_operations(cele
         ({"minutes": 60}, "requeued"),
         ({"minutes": 60, "requeues": 1}, "`requeues`"),
         ({"minutes": 3, "requeues": 1000}, "epoch may take"),
-        ({"options": {"mem": "32G"}}, "40 GB of cached images"),
+        ({"options": {"mem": "2G"}}, "2.0 GB of images"),
         ({"options": {"mem_per_cpu": 100}}, "839 MB"),
     ],
 )
@@ -203,7 +203,7 @@ def test_a_trial_is_made_once_and_a_shared_model_or_feature_cache_is_counted_onc
 
     def seconds(**table):
         plan = Plan.of(load_table(str(write_table(**table)), "small"), {}, tmp_path)
-        costs = Estimator(plan, Speeds("cpu"), False).costs(plan.tasks(None))
+        costs = Estimator(plan, Speeds("cpu"), None).costs(plan.tasks(None))
         return [part.seconds("cpu")[0] for part in costs if part.stage == "training"], next(
             iter(plan.jobs.values())
         ).sizes

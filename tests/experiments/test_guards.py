@@ -109,6 +109,7 @@ def results(tmp_path):
         (folder / "metrics.json").write_text(
             json.dumps({"format": FORMAT, "val": {"n": 80}, "test": {"n": 80}, "achieved": {"val": {}, "test": {}}})
         )
+        (folder / "config.yaml").write_text("format: 2\npairs: []\ndata: {name: toy}")
         (folder / "done").touch()
     table = {"data": ["toy"], "methods": ["erm", "cp"], "seeds": [0, 1], "columns": ["accuracy", "disparate_impact"]}
     (tmp_path / "plan.json").write_text(json.dumps({"format": 1, "table": table, "runs": "runs", "cells": cells}))

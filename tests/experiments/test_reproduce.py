@@ -24,7 +24,6 @@ from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
 from cfvision.training import inputs
 from cfvision.training import run as training
-from cfvision.training.evaluation import reviews
 from cfvision.utils.files import write_text
 from cfvision.utils.terminal import log
 
@@ -188,7 +187,9 @@ def test_a_queued_run_refuses_edits_whose_review_has_moved_on(face_table, faces,
     table = face_table(methods=["erm"], edits={"custom": [{"editor": str(editor)}]})
     shard, task = plan_of(table, tmp_path, root=str(faces)).tasks(None)
     write_text(Path(shard.folder) / "pairs.csv", "id,edited,status\n")
-    monkeypatch.setattr(reviews, "review_states", lambda folders: {str(folders[0]): "some pairs kept"})
+    monkeypatch.setattr(
+        "cfvision.data.pairs.quality.review_states", lambda folders: {str(folders[0]): "some pairs kept"}
+    )
     ledger = Ledger(tmp_path / "jobs")
     assert not perform(task, ledger, ledger.add("local", tmp_path, [[task]]))
     assert "The review of" in ledger.states([task])[task.name].detail
@@ -337,7 +338,7 @@ def test_faulty_pairs_are_in_training_only_and_of_both_kinds(tmp_path):
 
 def test_targets_share_their_editors_and_the_unseen_one_has_its_own_column(write_table, tmp_path, command):
     fit = {"steps": 2, "width": 4, "keep": ["smiling", "glasses"]}
-    edits = [{"fit": fit}, {"fit": fit | {"seed": 1}, "role": "unseen", "split": "test"}]
+    edits = [{"fit": fit, "limit": 40}, {"fit": fit | {"seed": 1}, "role": "unseen", "split": "test"}]
     targets = {name: {"data": "portraits", "data.target": name} for name in fit["keep"]}
     table = write_table(data=targets, methods=["cp"], edits=dict.fromkeys(targets, edits), columns=["cd", "cd_unseen"])
     assert "editors" in (estimate := command("reproduce", table, "--out", tmp_path, "--dry-run")).split()
@@ -345,7 +346,7 @@ def test_targets_share_their_editors_and_the_unseen_one_has_its_own_column(write
     command("reproduce", table, "--out", tmp_path)
     assert [len(list(tmp_path.glob(f"runs/{kind}/*"))) for kind in ("editors", "pairs")] == [2, 4]
     flips = [
-        pd.read_csv(path).eval("unseen_reference != unseen_prediction").mean()
+        pd.read_csv(path).eval("prediction != unseen_prediction").mean()
         for path in tmp_path.glob("runs/*/predictions.csv")
     ]
     assert sorted(pd.read_csv(tmp_path / "table.csv")["cd_unseen"]) == pytest.approx(sorted(flips))

@@ -45,6 +45,7 @@ def trained(monkeypatch):
         metrics = {"val": {"n": 80}, "test": {"n": 80}, "achieved": {"val": {}, "test": {}}}
         (out / "run.json").write_text(json.dumps({"format": FORMAT, **info}))
         (out / "metrics.json").write_text(json.dumps({"format": FORMAT, **metrics}))
+        (out / "config.yaml").write_text("format: 2\npairs: []\ndata: {name: toy}")
         (out / "done").touch()
 
     monkeypatch.setattr(training, "train", train)

@@ -128,13 +128,13 @@ def cached_rows(key: object, compute: Compute, count: int, width: int) -> NDArra
         return np.frombuffer(memory.getvalue(), np.uint8).reshape(count, width)
 
 
-def worth_keeping(count: int, side: int, file_bytes: float) -> bool:
+def worth_keeping(count: int, side: int, file_bytes: float, memory: float | None = None) -> bool:
     """Whether to cache the pixels of so many files, of this mean size.
 
     Pixels that outgrow the job's memory would come from disk for every batch, where smaller files stay in memory.
     """
     decoded = 3 * side**2
-    return count * decoded <= MEMORY_SHARE * job_memory() or file_bytes > decoded / 2
+    return count * decoded <= MEMORY_SHARE * (memory or job_memory()) or file_bytes > decoded / 2
 
 
 def _path(key: object, shape: tuple[int, ...]) -> Path:

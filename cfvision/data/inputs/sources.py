@@ -167,10 +167,14 @@ class Files(Encoded):
     def image(self, row: int, least_side: int = 0) -> Image.Image:
         return open_image(Path(self.paths[row]), self.white, least_side=least_side)
 
+    @property
+    def file_bytes(self) -> float:
+        """The mean size of a hundred of the files."""
+        probed = self.paths[:: max(1, len(self) // 100)]
+        return sum(Path(path).stat().st_size for path in probed) / max(1, len(probed))
+
     def reader(self, side: int) -> Reader:
-        digest, probed = self.digest, self.paths[:: max(1, len(self) // 100)]
-        file_bytes = sum(Path(path).stat().st_size for path in probed) / max(1, len(probed))
-        return cached_reader(self.pixels, len(self), side, digest, worth_keeping(len(self), side, file_bytes))
+        return cached_reader(self.pixels, len(self), side, self.digest, worth_keeping(len(self), side, self.file_bytes))
 
     def name(self, row: int) -> str:
         return self.paths[row]

@@ -1,5 +1,6 @@
 """A cluster file, and what it makes a job ask for. docs/reference/clusters.md describes each field."""
 
+import math
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -119,6 +120,14 @@ def options_for(task: WorkItem, cluster: Slurm) -> Options:
     if task.devices > 1:
         options.pop("gpu_bind", None)
     return options | {"gres": ",".join(gres)}
+
+
+def requested_memory(cluster: Slurm, devices: int) -> float:
+    """The bytes that a run's job asks for on each node. Without a request, or with one of 0, the cluster decides."""
+    for name, count in {"mem": 1, "mem_per_cpu": cluster.cores * devices, "mem_per_gpu": devices}.items():
+        if amount := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", str(cluster.options.get(name)).upper()):
+            return count * int(amount[1]) * 1024.0 ** ("KMGT".index(amount[2] or "M") + 1)
+    return math.inf
 
 
 def _entries(options: Options) -> list[str]:
