@@ -68,10 +68,7 @@ def print_audit(result: Result, everything: bool = False) -> None:
 
 def remarks(result: Result) -> list[str]:
     """An audit's warnings and notes, each marked as such."""
-    found = notes(result)
-    if unused := result.get("unused_columns"):
-        found.append(f"Columns that are not used: {some(unused, 20)}.")
-    return [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in found]
+    return [f"Warning: {text}" for text in warnings(result)] + [f"Note: {text}" for text in notes(result)]
 
 
 def notes(result: Result) -> list[str]:
@@ -79,6 +76,11 @@ def notes(result: Result) -> list[str]:
     found = [*map(sentence, quality_notes(result)), *result["notes"]]
     if result.get("cd_group_only", {}).get("value") is not None:
         found.append("This model is given the group, so its predictions can change even where an edit changes nothing.")
+    if unused := result.get("unused_columns"):
+        found.append(
+            f"Columns that are not used: {some(unused, 20)}. If one holds each row's person, weight or score, name it "
+            "with --identity, --weight or --score."
+        )
     return found if result["pairs"] else [*found, NO_PAIRS]
 
 

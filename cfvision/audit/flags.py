@@ -146,11 +146,13 @@ def flag_notes(table: pd.DataFrame) -> list[str]:
     for flag in FLAGS:
         places: dict[str, list[str]] = {}
         for setting in settings:
-            raised = {method: flag in flags for own, method, flags in rows if own == setting}
+            raised = {method: flag in flags for place, method, flags in rows if place == setting}
             if methods := [method for method in raised if raised[method]]:
                 who = "every method" if len(methods) == len(raised) > 1 else ", ".join(methods)
                 places.setdefault(who, []).append(setting)
-        where = [who if len(own) == len(settings) else f"{who} on {', '.join(own)}" for who, own in places.items()]
+        where = [
+            who if len(named) == len(settings) else f"{who} on {', '.join(named)}" for who, named in places.items()
+        ]
         if where:
             notes.append(f"{flag.mark} {flag.label.capitalize()} ({'; '.join(where)}): {flag.meaning}.")
     return notes

@@ -134,8 +134,8 @@ def label(name: str) -> str:
     if known := (RATES | AMOUNTS).get(name):
         return known
     first, _, rest = name.partition(".")
-    split, own = (first, rest) if first in SPLITS else (bound_split(name), name.replace(".val_", "."))
-    return own.replace("_", " ").replace(".", ": ") + (f", on {SPLITS[split]} data" if split else "")
+    split, figure = (first, rest) if first in SPLITS else (bound_split(name), name.replace(".val_", "."))
+    return figure.replace("_", " ").replace(".", ": ") + (f", on {SPLITS[split]} data" if split else "")
 
 
 def heading(name: str) -> str:
@@ -167,10 +167,10 @@ def is_cd(name: str) -> bool:
 
 def bound_split(name: str) -> str | None:
     """The one split on which a part's bound is imposed, if there is one."""
-    own = name.rpartition(".")[2]
-    if own == "bound":
+    figure = name.rpartition(".")[2]
+    if figure == "bound":
         return "train"
-    return "val" if own.startswith("val_") and own.endswith("_bound") else None
+    return "val" if figure.startswith("val_") and figure.endswith("_bound") else None
 
 
 def bounded_figure(name: str) -> str:

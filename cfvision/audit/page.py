@@ -26,7 +26,6 @@ from cfvision.audit.glossary import (
     scale,
     subject,
 )
-from cfvision.audit.reading.columns import numbers
 from cfvision.audit.reading.predictions import Predictions
 from cfvision.audit.reading.samples import Sampling
 from cfvision.audit.statistics.design import cross_count
@@ -40,7 +39,6 @@ from cfvision.utils.vocabulary import MISSING, Vocabulary
 TEMPLATES = Path(__file__).with_name("templates")
 HEAD = (TEMPLATES / "head.html").read_text(encoding="utf-8")
 MOST_PAIRS, MOST_IN_SECTION, MOST_SECTIONS = 96, 12, 24
-GALLERY_COLUMNS = ("cf_score", "cf_reference_score", "threshold", "cf_threshold", "cf_reference_threshold")
 PICTURE_SIDE, JPEG_QUALITY = 224, 88
 MOST_TILES = 2000  # With more cells, each is a dot in an image.
 FULL_COLOUR = 0.3  # How far from its class's accuracy a cell has the deepest colour.
@@ -63,13 +61,12 @@ class Gallery:
     terms: str = ""
 
 
-def audit_page(result: Result, samples: Sampling, table: pd.DataFrame, title: str, gallery: Gallery) -> str:
+def audit_page(result: Result, samples: Sampling, title: str, gallery: Gallery) -> str:
     """The page for an audit.
 
     Args:
         result: The audit. Any `model` and `data` in it say what it is of.
         samples: The encoded predictions.
-        table: The same rows, with any `GALLERY_COLUMNS`.
         title: The name of the model, run or file.
         gallery: The pairs' images.
     """
@@ -81,7 +78,7 @@ def audit_page(result: Result, samples: Sampling, table: pd.DataFrame, title: st
     grid = flips = None
     if isinstance(samples, Predictions):
         grid = _grid(shown, samples)
-        flips = _flips(result, shown, samples, table, gallery) if result["pairs"] else None
+        flips = _flips(result, shown, samples, gallery) if result["pairs"] else None
     pages = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -152,31 +149,30 @@ def _grid(result: Result, data: Predictions) -> dict[str, Any]:
     return {"image": "", "classes": data.classes, "rows": rows, "overall": overall.tolist()}
 
 
-def _flips(result: Result, shown: Result, data: Predictions, table: pd.DataFrame, gallery: Gallery) -> dict[str, Any]:
+def _flips(result: Result, shown: Result, data: Predictions, gallery: Gallery) -> dict[str, Any]:
     """The pairs that flipped, by cell and the group shown. Examples span each section's changes in score."""
     groups, classes = _names(result, shown, "group"), _names(result, shown, "target")
     # A file's own group columns need not be what its edits change.
-    directed = "cf_group" in data.frame or result["group_columns"] == ["group"]
+    directed = "cf_group" in data.table or result["group_columns"] == ["group"]
     keys = pd.DataFrame({"group": data.group, "target": data.target, "to": data.cf_group if directed else MISSING})
     keys = keys.assign(flipped=data.flipped["cf"] & ~data.undecided["cf"])[data.paired["cf"]]
     cells = keys.groupby(["group", "target", "to"])["flipped"]
     found = [(key, flips.index[flips].to_numpy(), len(flips)) for key, flips in cells if flips.any()]
     kept = sorted(found, key=lambda entry: -len(entry[1]) / entry[2])[:MOST_SECTIONS]
     most = min(MOST_IN_SECTION, MOST_PAIRS // max(1, len(kept)))
-    columns = table.loc[data.frame.index]
-    columns.attrs = data.frame.attrs
-    has_reference = data.frame.get("cf_reference", pd.Series("", data.frame.index)).fillna("") != ""
+    table, frame = data.table, data.table.frame
+    has_reference = frame.get("cf_reference", pd.Series("", frame.index)).fillna("") != ""
 
-    def both_sides(name: str, source: pd.DataFrame) -> np.ndarray:
-        before = np.where(has_reference, numbers(columns, f"cf_reference_{name}"), numbers(source, name))
-        return np.column_stack([before, numbers(columns, f"cf_{name}")])
+    def both_sides(name: str) -> np.ndarray:
+        before = np.where(has_reference, table.numbers(f"cf_reference_{name}"), table.numbers(name))
+        return np.column_stack([before, table.numbers(f"cf_{name}")])
 
-    scores, thresholds = both_sides("score", data.frame), both_sides("threshold", columns)
+    scores, thresholds = both_sides("score"), both_sides("threshold")
     known = Vocabulary(data.classes)
 
     def pair(row: int) -> dict[str, Any]:
-        given = data.frame.iloc[row]
-        sample = str(given.get("id", f"{data.frame.index.name} {given.name}"))
+        given = frame.iloc[row]
+        sample = str(given.get("id", f"{frame.index.name} {given.name}"))
         first = known.find(given.get("cf_reference", ""))
         codes = data.prediction[row] if first == MISSING else first, known.find(given["cf_prediction"])
         if data.deferrals:
@@ -196,7 +192,7 @@ def _flips(result: Result, shown: Result, data: Predictions, table: pd.DataFrame
         start, end = (None if code == MISSING else groups[data.groups[code]] for code in (group, to))
         names = {"group": start, "target": classes[data.classes[target]], "to": end}
         sections.append(names | {"flips": len(rows), "pairs": pairs, "examples": [pair(row) for row in chosen]})
-    plain = data.score is not None and np.array_equal(data.score, numbers(data.frame, "score"))  # And no confidence.
+    plain = data.score is not None and np.array_equal(data.score, table.numbers("score"))  # And no confidence.
     scored = classes[data.classes[data.score_of]] if plain and data.score_of is not None else None
     return {
         "sections": sections,
@@ -259,7 +255,7 @@ class AuditFolder:
         texts = {
             PREDICTIONS: table_text(table),
             FIGURES: json_text(result),
-            PAGE: audit_page(result, data, table, title, gallery or Gallery()),
+            PAGE: audit_page(result, data, title, gallery or Gallery()),
         }
         self.require_writable()
         for name, text in texts.items():

@@ -117,7 +117,7 @@ def tradeoff_figure(
         fix_layout(figure)  # Labels are placed in pixels.
         for axes, points in drawn:
             named = points["front"] | (len(points) <= MOST_LABELS)
-            labels, colours = points["label"].where(named, ""), [styles[own]["color"] for own in points["method"]]
+            labels, colours = points["label"].where(named, ""), [styles[method]["color"] for method in points["method"]]
             label_points(axes, points[["x", "y"]].to_numpy(), list(labels), colours, _front(points))
     return figure
 
@@ -139,9 +139,9 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, x: str, y: str, styles: dict[str
     points = points.assign(label=[marked(row) for row in records], front=pareto_front(rows, x, y))
     defined = np.isfinite(points[["x", "y"]]).all(axis=1)
     for index in np.flatnonzero(defined):
-        own, (left, *wide), (up, *tall) = styles[points["method"][index]], across[index], upward[index]
-        axes.plot([*wide, np.nan, left, left], [up, up, np.nan, *tall], color=own["color"], linewidth=1, alpha=0.4)
-        axes.plot(left, up, **point_style(own, is_ranked(records[index])))
+        look, (left, *wide), (up, *tall) = styles[points["method"][index]], across[index], upward[index]
+        axes.plot([*wide, np.nan, left, left], [up, up, np.nan, *tall], color=look["color"], linewidth=1, alpha=0.4)
+        axes.plot(left, up, **point_style(look, is_ranked(records[index])))
     axes.plot(*_front(points).T, clip_on=False, in_layout=False, **FRONT)
     axes.set_title(setting_title(records))
     axes.margins(0.12)
@@ -157,9 +157,9 @@ def _draw_accuracy(axes: Axes, rows: pd.DataFrame, styles: dict[str, Style], spr
     """Each method's accuracy on a line of its own, which is also the key to its marker."""
     records = rows.to_dict("records")
     for place, (row, (value, *ends)) in enumerate(zip(records, spans(rows, "accuracy", spread), strict=True)):
-        own = styles[str(row["method"])]
-        axes.plot(ends, [place, place], color=own["color"], linewidth=1, alpha=0.6)
-        axes.plot(value, place, **point_style(own, is_ranked(row)))
+        look = styles[str(row["method"])]
+        axes.plot(ends, [place, place], color=look["color"], linewidth=1, alpha=0.6)
+        axes.plot(value, place, **point_style(look, is_ranked(row)))
     axes.set_yticks(range(len(records)), [marked(row) for row in records])
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=4)

@@ -1,6 +1,6 @@
 """The audit: predictions in, and out a JSON-ready dictionary, which also shows as tables in a notebook."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from html import escape
 from os import PathLike
@@ -13,7 +13,7 @@ import pandas as pd
 from cfvision.audit import display
 from cfvision.audit.flags import KINDS
 from cfvision.audit.glossary import AMOUNTS, RATES, named
-from cfvision.audit.reading.columns import PredictionSource, as_frame, unused_columns, unused_notes
+from cfvision.audit.reading.columns import PredictionSource, read_columns
 from cfvision.audit.reading.predictions import Predictions
 from cfvision.audit.reading.samples import Sampling
 from cfvision.audit.statistics import classification, deferral, regression, scores
@@ -146,8 +146,7 @@ def audit(
 
         result = audit_run(Path(frame), intervals, **options)
         return AuditResult(result, notes=remarks + result["notes"])
-    target = columns["target"] if isinstance(columns.get("target"), str) else "target"
-    return AuditResult(measure(encode(frame, notes=remarks, **options), intervals), target_column=target)
+    return AuditResult(measure(encode(frame, notes=remarks, **options), intervals))
 
 
 def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any) -> AuditResult:
@@ -194,8 +193,8 @@ def encode(
     **columns: Any,
 ) -> Predictions | Measurements:
     """Read and check what `audit` is given."""
-    table = as_frame(frame, columns, decimal, command_line)
-    remarks = [*notes, *unused_notes(table, len(classes) if isinstance(classes, Sized) else 0)]
+    table = read_columns(frame, columns, decimal, command_line)
+    remarks = list(notes)
     nulls = None
     if missing is not None:
         nulls = split_names(str(missing)) if isinstance(missing, str | int) else list(map(str, missing))
@@ -203,7 +202,7 @@ def encode(
     if regression:
         data = Measurements.of(Sampling.read(table, groups, nulls, remarks))
     else:
-        data = Predictions.from_frame(table, groups, classes, positive, remarks, score_of, nulls)
+        data = Predictions.of(table, groups, classes, positive, remarks, score_of, nulls)
     if attributes and groups is not None:
         for name, values in attributes.items():
             labels = sorted(set(values), key=natural_order)
@@ -217,12 +216,13 @@ def measure(data: Predictions | Measurements, intervals: bool = True) -> dict[st
     result = {
         "format": FORMAT,
         "regression": isinstance(data, Measurements),
-        "n": len(data.frame),
+        "n": len(data.table),
         "people": data.design.people,
-        "weight": data.frame.attrs["weight"],
-        "group_columns": list(data.frame.attrs["groups"]),
-        "regrouped": data.frame.attrs["regrouped"],
-        "unused_columns": unused_columns(data.frame),
+        "weight": data.table.weight,
+        "target_column": data.table.target,
+        "group_columns": list(data.table.groups),
+        "regrouped": data.table.regrouped,
+        "unused_columns": data.table.unused,
         **_figures(data, intervals),
     }
     if data.attributes:

@@ -98,29 +98,18 @@ def _audit_model(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _audit_file(args: argparse.Namespace) -> dict[str, Any]:
-    from cfvision.audit import audit
+    from cfvision.audit.page import AuditFolder
+    from cfvision.audit.result import encode, measure
 
     if args.pairs or args.split != "test":
         raise UserError(f"--pairs and --split need a run folder, and {args.source} is not one.")
-    result = audit(args.source, **column_keywords(args))
+    data = encode(args.source, **column_keywords(args))
+    result = measure(data)
     if result["pairs"]:
         result["notes"].insert(0, "a predictions file does not record whether its pairs were reviewed")
-    if args.out:
-        _write_file_page(args, result)
+    if args.out:  # The page's copy of the file has the columns that count, named by their roles.
+        AuditFolder(args.out).write(result, data, data.table.frame, args.source.name)
     return result
-
-
-def _write_file_page(args: argparse.Namespace, result: dict[str, Any]) -> None:
-    """The page's copy of the file has the columns that count, named by their roles."""
-    from cfvision.audit.page import GALLERY_COLUMNS, AuditFolder
-    from cfvision.audit.result import encode
-    from cfvision.utils.tables import read_table
-
-    data = encode(args.source, **column_keywords(args))
-    table = data.frame.copy()
-    if "cf_prediction" in table and (scores := [name for name in GALLERY_COLUMNS if name in table.attrs["unused"]]):
-        table[scores] = read_table(args.source, scores)[scores]
-    AuditFolder(args.out).write(result, data, table, args.source.name)
 
 
 def _audit_run(args: argparse.Namespace) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cfvision.audit.display import warnings
-from cfvision.audit.reading.columns import as_frame
+from cfvision.audit.reading.columns import read_columns
 from cfvision.audit.reading.predictions import Predictions
 from cfvision.config.presets import Settings
 from cfvision.config.settings import build
@@ -102,7 +102,7 @@ def _diagnosis(
         audit["notes"].append(f"{result['suspect']} is not among the model's inputs, so it acts only through others")
     bound = None
     if audit["g_pairs"]:
-        data = Predictions.from_frame(as_frame(test, {}), schema.groups, schema.classes, None, [])
+        data = Predictions.of(read_columns(test, {}), schema.groups, schema.classes, None, [])
         suspects = [entry["attribute"] for entry in result["attributes"] if entry["score"]["low"]]
         bound = _bound(manifest, data, suspects)
     return result | {"scored_rows": len(rows), "bound": bound, "notes": audit["notes"], "warnings": warnings(audit)}

@@ -239,5 +239,5 @@ def _result(row: Figures, name: str, best: list[Figures]) -> TextCell:
         return TextCell("missing" if row["unfinished"] else "none chosen")
     cell = _mean(row, name)
     seeds = f" ({row['seeds']} of {row['seeds'] + row['missing']} seeds)" if row["missing"] else ""
-    is_best = is_ranked(row) and any(_mean(own, name).value == cell.value for own in best)
+    is_best = is_ranked(row) and any(_mean(leader, name).value == cell.value for leader in best)
     return TextCell(cell.value, (cell.detail + seeds).strip(), is_best)

@@ -4,8 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cfvision.audit.display import warnings
-from cfvision.audit.flags import quality_notes
+from cfvision.audit.display import NO_PAIRS, notes, warnings
 from cfvision.audit.glossary import BESIDE_CD, named
 from cfvision.audit.reading.columns import PredictionSource
 from cfvision.audit.reading.predictions import Predictions
@@ -70,10 +69,10 @@ def compare(
         "format": FORMAT,
         "first": our_report,
         "second": their_report,
-        "n": len(ours.frame),
+        "n": len(ours.table),
         "people": found.design.people,
-        "weight": ours.frame.attrs["weight"],
-        "group_columns": list(ours.frame.attrs["groups"]),
+        "weight": ours.table.weight,
+        "group_columns": list(ours.table.groups),
         "pairs": found.pairs,
         **found.differences,
         "changed_columns": list(found.changed),
@@ -93,7 +92,7 @@ def _side(
     """One model's encoded predictions, and what qualifies its figures."""
     if run is None:
         data = encode(source, **options)
-        result = measure(data) | {"target_column": "target"}
+        result = measure(data)
     else:
         for_run = {name: value for name, value in options.items() if name in FOR_RUNS}
         audited = current_audit(run, split, Path(root) if root else None, **for_run)
@@ -103,5 +102,5 @@ def _side(
         **{name: result[name] for name in BESIDE_CD if name in result},
         "edits": edit_sentences(result),
         "warnings": warnings(named(result)),
-        "notes": [*result["notes"], *quality_notes(result)],
+        "notes": [note for note in notes(result) if note != NO_PAIRS],
     }

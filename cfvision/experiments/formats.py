@@ -82,7 +82,7 @@ def html_report(report: Report, photographs: Path | None = None) -> str:
     """The page, with a sheet of example pairs if one is given."""
     glossary = "".join(f"<dt>{escape(name)}</dt><dd>{escape(text)}</dd>" for name, text in report.glossary.items())
     opened = len(report.findings) <= OPEN_FINDINGS
-    findings = "".join(_section(own.headline, _html_list(own.details), opened) for own in report.findings)
+    findings = "".join(_section(finding.headline, _html_list(finding.details), opened) for finding in report.findings)
     parts = [
         f"<title>{escape(report.title)}</title>\n<h1>{escape(report.title)}</h1>",
         report.warning and f'<p class="warning">{escape(report.warning)}.</p>',
@@ -113,8 +113,8 @@ def _html_table(table: TextTable, opened: bool) -> str:
     lines = [
         f'<thead><tr><th class="name" scope="col"><div>{", ".join(table.labels[2:])}</div></th>{header}</tr></thead>'
     ]
-    for setting, own in groupby(table.rows, key=lambda row: row.labels[:2]):
-        rows = list(own)
+    for setting, in_setting in groupby(table.rows, key=lambda row: row.labels[:2]):
+        rows = list(in_setting)
         name = _named(" · ".join(filter(None, setting)), rows[0].data_flags)
         lines.append(f'<tbody><tr class="setting"><th colspan="{1 + len(kinds)}"><div>{name}</div></th></tr>')
         lines += [*(_html_row(row, kinds) for row in rows), "</tbody>"]

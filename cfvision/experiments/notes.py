@@ -20,15 +20,15 @@ def data_clauses(audits: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> lis
         for note in result["notes"]:
             having.setdefault(note.rstrip("."), {})[method] = None
     count = runs["method"].nunique()
-    clauses = [note if len(own) == count else f"{note} ({', '.join(own)})" for note, own in having.items()]
+    clauses = [note if len(methods) == count else f"{note} ({', '.join(methods)})" for note, methods in having.items()]
     cells: dict[tuple[str, str], Mapping[str, Any]] = {}
     for cell in (cell for result in audits for cell in result["cells"]):  # Each seed may have its own split.
         key = cell["group"], cell.get("target", "")
-        cells[key] = min(cells.get(key, cell), cell, key=lambda own: (own["n"], own.get("pairs", 0)))
+        cells[key] = min(cells.get(key, cell), cell, key=lambda cell: (cell["n"], cell.get("pairs", 0)))
     clauses += cell_warnings({"cells": list(cells.values())})
     if runs["mixed_precision"].any():
         methods = runs.groupby("training_precision")["method"].unique()
-        clauses.append("trained " + " and ".join(f"in {kind} ({some(own)})" for kind, own in methods.items()))
+        clauses.append("trained " + " and ".join(f"in {kind} ({some(names)})" for kind, names in methods.items()))
     return clauses
 
 
@@ -90,6 +90,8 @@ def in_sentence(text: str) -> str:
 def sentences(about: Clauses) -> list[str]:
     """A sentence for each data label. What all have in common is said once."""
     if len(about) > 1:
-        shared = [note for note in next(iter(about.values())) if all(note in own for own in about.values())]
-        about = {"All data": shared} | {name: [n for n in own if n not in shared] for name, own in about.items()}
-    return [f"{name}: {'; '.join(own)}." for name, own in about.items() if own]
+        shared = [note for note in next(iter(about.values())) if all(note in clauses for clauses in about.values())]
+        about = {"All data": shared} | {
+            name: [n for n in clauses if n not in shared] for name, clauses in about.items()
+        }
+    return [f"{name}: {'; '.join(clauses)}." for name, clauses in about.items() if clauses]

@@ -128,11 +128,11 @@ class Results:
         rows, waiting = [], self.searched[~self.searched["run"].isin(self.finished)].value_counts(ROW)
         for (data, backbone, method), cells in self.searched.groupby(ROW, sort=False):
             beside = self.val[(self.val["data"] == data) & (self.val["backbone"] == backbone)]
-            own, baseline = (beside[beside["method"] == name] for name in (method, self.spec.baseline))
+            runs, baseline = (beside[beside["method"] == name] for name in (method, self.spec.baseline))
             rule = row_selection(self.spec, data, method)
             needed = {method, self.spec.baseline} if rule.accuracy and cells["point"].nunique() > 1 else {method}
             unfinished = sum(waiting.get((data, backbone, name), 0) for name in needed)
-            rows.append((data, backbone, method, *select(cells, own, baseline, rule), unfinished))
+            rows.append((data, backbone, method, *select(cells, runs, baseline, rule), unfinished))
         return pd.DataFrame(rows, columns=[*ROW, "point", "remark", "unfinished"])
 
     @cached_property
@@ -148,9 +148,9 @@ class Results:
         table[RUN_FLAGS] = table[RUN_FLAGS].eq(True)
         precisions = self.selected.dropna(subset=PRECISION).groupby(ROW)[PRECISION].unique()
         for row, kinds in precisions[precisions.map(len) > 1].items():
-            own = (table[ROW] == list(row)).all(axis=1)
+            in_row = (table[ROW] == list(row)).all(axis=1)
             remark = f"; averages seeds trained in {' and '.join(sorted(kinds))}"
-            table.loc[own, "remark"] = (table.loc[own, "remark"] + remark).str.removeprefix("; ")
+            table.loc[in_row, "remark"] = (table.loc[in_row, "remark"] + remark).str.removeprefix("; ")
         table["missing"] = len(self.spec.seeds) - table["seeds"]
         last = ["seeds", "missing", *FLAG_COLUMNS, "point", "remark"]
         return self._described(table[[*(name for name in table if name not in last), *last]])
@@ -205,8 +205,8 @@ class Results:
         runs = self.selected
         long = runs[[*ROW, "seed", *(name for name in names if name in runs)]].melt([*ROW, "seed"], var_name="metric")
         long = long.dropna()
-        own, others = long[long["method"] == method].drop(columns="method"), long[long["method"] != method]
-        pairs = others.merge(own, on=[*SETTING, "seed", "metric"], suffixes=("", "_theirs"))
+        ours, others = long[long["method"] == method].drop(columns="method"), long[long["method"] != method]
+        pairs = others.merge(ours, on=[*SETTING, "seed", "metric"], suffixes=("", "_theirs"))
         pairs["difference"] = (pairs["value"] - pairs["value_theirs"]).astype(float)
         found = pairs.groupby([*ROW, "metric"], sort=False)["difference"].agg(["mean", "sem", "size"])
         mean, margin = found["mean"], found["sem"] * stdtrit(found["size"] - 1, 1 - TAIL)
@@ -219,7 +219,7 @@ class Results:
         rows = []
         for *labels, run in self.selected.drop_duplicates(ROW)[[*ROW, "seed", "run"]].itertuples(index=False):
             found = self.run_intervals(run)
-            rows += [[*labels, name, own["value"], own["low"], own["high"]] for name, own in found.items()]
+            rows += [[*labels, name, figure["value"], figure["low"], figure["high"]] for name, figure in found.items()]
         table = pd.DataFrame(rows, columns=[*ROW, "seed", "metric", "value", "low", "high"])
         return table.astype(dict.fromkeys(["value", "low", "high"], float)).dropna(subset="value")
 
@@ -338,7 +338,7 @@ class Results:
 
     def _figures(self, run: str, split: str) -> dict[str, Any]:
         result, achieved = self.audit(run, split), self.folder(run).achieved()
-        metrics = {name: own["value"] for name, own in _metrics(result).items()}
+        metrics = {name: figure["value"] for name, figure in _metrics(result).items()}
         parts = achieved[split] | {f"train.{name}": value for name, value in achieved.get("train", {}).items()}
         bounded = [bounded_figure(name) for name in achieved["val"] if bound_split(name) == "val"]
         parts |= {f"val.{name}": achieved["val"].get(name) for name in bounded}

@@ -191,8 +191,8 @@ def _fill(text: str, info: Mapping[str, Any]) -> str:
 
 def _beside(questionnaire: Path, name: str) -> Path:
     """A file beside the questionnaire, or else a shipped one, so that a copied questionnaire works anywhere."""
-    own, ours = questionnaire.parent / name, shipped("annotation") / name
-    return ours if ours.is_file() and not own.is_file() else own
+    beside, ours = questionnaire.parent / name, shipped("annotation") / name
+    return ours if ours.is_file() and not beside.is_file() else beside
 
 
 def _data_url(path: Path) -> str:

@@ -104,10 +104,10 @@ def _reviewers(snapshot: Snapshot, answers: pd.DataFrame) -> list[dict[str, Any]
             continue
         row: dict[str, Any] = {"votes": int(cast.get(person.name, 0)), "compared": 0, "agreement": rate(0, 0, True)}
         chance = kappa = None
-        if own := figures.get(person.name):
-            size, chance = int(own["compared"]), own["chance"]
-            row |= {"compared": size, "agreement": rate(own["agreement"] * size, size, True)}
-            kappa = (own["agreement"] - chance) / (1 - chance) if chance < 1 else None
+        if compared := figures.get(person.name):
+            size, chance = int(compared["compared"]), compared["chance"]
+            row |= {"compared": size, "agreement": rate(compared["agreement"] * size, size, True)}
+            kappa = (compared["agreement"] - chance) / (1 - chance) if chance < 1 else None
         rows.append(_about(person) | row | {"chance": chance, "kappa": kappa, "flag": None})
     judged = [row for row in rows if row["kind"] == HUMAN and row["kappa"] is not None]
     for row in judged:
@@ -200,13 +200,13 @@ def with_the_rest(answers: pd.DataFrame) -> pd.DataFrame:
     over_questions = {"compared": "max", "with_two": "max", "agreement": "mean", "chance": "mean"}
     parts = [pd.DataFrame({name: [] for name in over_questions})]
     for _, given in answers.dropna().groupby("question"):
-        own = pd.get_dummies(given["answer"], dtype=float)
-        counted = own.mul(given["kind"] == HUMAN, axis=0)
+        chosen = pd.get_dummies(given["answer"], dtype=float)
+        counted = chosen.mul(given["kind"] == HUMAN, axis=0)
         others = counted.groupby(given["id"]).transform("sum") - counted
         shares = others.div(others.sum(axis=1), axis=0).dropna()
-        own, reviewer = own.loc[shares.index], given["reviewer"][shares.index]
-        agreement = (own * shares).sum(axis=1).groupby(reviewer)
-        chance = (own.groupby(reviewer).mean() * shares.groupby(reviewer).mean()).sum(axis=1)
+        chosen, reviewer = chosen.loc[shares.index], given["reviewer"][shares.index]
+        agreement = (chosen * shares).sum(axis=1).groupby(reviewer)
+        chance = (chosen.groupby(reviewer).mean() * shares.groupby(reviewer).mean()).sum(axis=1)
         with_two = (others.loc[shares.index].sum(axis=1) >= 2).groupby(reviewer).sum()
         figures = {"compared": agreement.size(), "with_two": with_two, "agreement": agreement.mean(), "chance": chance}
         parts.append(pd.DataFrame(figures))

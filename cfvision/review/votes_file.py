@@ -102,14 +102,14 @@ def read_votes(
     return rows
 
 
-def _read_columns(path: Path, questionnaire: Questionnaire, own: Mapping[str, str]) -> pd.DataFrame:
+def _read_columns(path: Path, questionnaire: Questionnaire, renamed: Mapping[str, str]) -> pd.DataFrame:
     """The file under our column names, with empty text for those that it lacks."""
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 1024**2} MiB for votes. Import it in parts.")
     questions = [question.name for question in questionnaire.questions]
     names = [*VOTE_COLUMNS, "assignment", *questions, *(ORIGINAL + name for name in questions)]
-    own = {choose(name, names, "column in --column:"): theirs for name, theirs in own.items()}
-    known = {name: [own[name]] if name in own else _spellings(name) for name in names}
+    renamed = {choose(name, names, "column in --column:"): theirs for name, theirs in renamed.items()}
+    known = {name: [renamed[name]] if name in renamed else _spellings(name) for name in names}
     table = _with_task_answers(read_table(path, (), [TASK_ANSWERS, *chain(*known.values())]), path)
     headings = {fold(heading): heading for heading in table}
     spellings = {
@@ -124,8 +124,8 @@ def _read_columns(path: Path, questionnaire: Questionnaire, own: Mapping[str, st
             )
     found = {name: present[0] for name, present in spellings.items()}
     second_round = bool(questions) and "verdict" not in found and any(name in found for name in questions)
-    required = list(dict.fromkeys(["id", "reviewer", *(questions if second_round else ["verdict"]), *own]))
-    if lacking := [own.get(name, name) for name in required if name not in found]:
+    required = list(dict.fromkeys(["id", "reviewer", *(questions if second_round else ["verdict"]), *renamed]))
+    if lacking := [renamed.get(name, name) for name in required if name not in found]:
         raise UserError(
             f"{path} needs the columns {some(required, 10)}, and lacks {lacking[0]!r}. It has: {some(table, 40)}. "
             "Name the file's own columns as in --column reviewer=Name."

@@ -48,7 +48,7 @@ def test_the_command_reads_own_names_and_gives_each_attribute(frame, tmp_path, c
 def test_the_terminal_names_options_attributes_and_unused_columns(frame, tmp_path, command):
     frame.assign(words=frame["guess"].map({0: "cat", 1: "dog"})).to_csv(path := tmp_path / "p.csv", index=False)
     shown = command("audit", path, *OPTIONS, "--group", "sex,region")
-    for text in "sex × region", "--weight sample_weight", "--identity patient_id", "not used: p, sample_weight":
+    for text in "sex × region", "--identity", "not used: p, sample_weight, patient_id":
         assert text in shown
     assert "--target, --group, --prediction" in command.error("audit", path)
     assert "Nearest: region" in command.error("audit", path, *OPTIONS, "--group", "sex,regoin")
@@ -68,7 +68,7 @@ def test_identity_is_used_by_default_and_weight_is_not(frame):
     frame = frame.rename(columns={"patient_id": "identity", "sample_weight": "weight"})
     result = audit(frame, **OWN, group="sex")
     assert (result["people"], result["weight"], result["deo"]["value"]) == (100, None, deo(frame, "sex"))
-    assert "weight='weight'" in result["notes"][0]
+    assert "weight" in result["unused_columns"]
     assert audit(frame, **OWN, group="sex", identity="none")["people"] is None
     assert audit(frame.assign(identity=frame["sex"]), **OWN, group="identity")["people"] is None
 

@@ -38,8 +38,8 @@ def test_an_unseen_editors_cd_is_computed_as_cd_is(frame):
 
 
 def test_a_twins_score_is_not_taken_for_a_misspelt_column(frame):
-    notes = audit(frame.assign(group_only_deferral_score=0.5, unseen_predicton=1))["notes"]
-    assert notes == ["The column 'unseen_predicton' is not used. If it is unseen_prediction, rename it."]
+    result = audit(frame.assign(group_only_deferral_score=0.5, unseen_predicton=1))
+    assert result["unused_columns"] == ["unseen_predicton"]
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,7 @@ def test_a_file_error_names_the_line(tmp_path):
 
 def test_a_misspelt_column_is_noted():
     frame = pd.DataFrame(CLEAN).rename(columns={"cf_prediction": "cf_pred"}).assign(path="x")
-    assert audit(frame)["notes"] == ["The column 'cf_pred' is not used. If it is cf_prediction, rename it."]
+    assert audit(frame)["unused_columns"] == ["cf_pred", "path"]
 
 
 def test_a_group_is_not_split_by_its_spelling():

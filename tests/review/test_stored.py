@@ -99,4 +99,5 @@ def test_its_command_finishes_it_from_the_journal(stored, command, monkeypatch):
     settings = "--data.samples", 20, "--split", "test", "--editor", weights.name, "--size", 16, "--steps", 1
     report = command.json("edit", "--data", "portraits", *settings, "--out", stored / "pairs")
     assert (report["made"], report["finished"]) == (0, 6)
-    pd.testing.assert_frame_equal(pd.read_csv(stored / "pairs" / "pairs.csv"), pd.read_csv(table))
+    before = pd.read_csv(table)
+    pd.testing.assert_frame_equal(pd.read_csv(stored / "pairs" / "pairs.csv")[before.columns], before)

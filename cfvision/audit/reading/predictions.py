@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from cfvision.audit.reading.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, VIEWS, option, refuse
+from cfvision.audit.reading.columns import DEFERRAL_LABELS, EDITS, PAIR_COLUMNS, VIEWS, PredictionTable
 from cfvision.audit.reading.probabilities import read_score
 from cfvision.audit.reading.samples import LabelColumn, Sampling, declare, gather, numeric_advice
 from cfvision.audit.statistics.design import Counts, Partition, cross_count
@@ -64,36 +63,36 @@ class Deferrals:
         return Deferrals(*(np.where(self.given == MISSING, theirs, ours) for ours, theirs in fields))
 
 
-def read_deferrals(frame: pd.DataFrame, codes: dict[str, np.ndarray]) -> dict[str, Deferrals]:
-    """Each version, by the name of its column of predictions. Empty if the frame has no `deferred`.
+def read_deferrals(table: PredictionTable, codes: dict[str, np.ndarray]) -> dict[str, Deferrals]:
+    """Each version, by the name of its column of predictions. Empty if the table has no `deferred`.
 
     Where a pair has no factual side of its own, the sample stands in for it.
     """
-    if "deferred" not in frame:
+    if "deferred" not in table:
         return {}
-    absent, found, own = np.full(len(frame), MISSING), {}, False
+    absent, found, from_model = np.full(len(table), MISSING), {}, False
     for column, prefix in VIEWS.items():
         given = codes.get(column, absent)
-        deferred = _flags(frame, f"{prefix}deferred", given != MISSING)
+        deferred = _flags(table, f"{prefix}deferred", given != MISSING)
         # A pair's factual side is the sample itself, so the decision on one is the decision on the other.
         decision = codes.get("decision" if column.endswith("reference") else f"{prefix}decision", absent)
         model = codes.get(f"{prefix}model_prediction", absent)
         # Predictions that differ from the decisions on deferred rows are the model's own, and not the system's.
-        own |= bool((deferred & (decision != MISSING) & (decision != given)).any())
-        model = np.where((model == MISSING) & (own | ~deferred), given, model)
+        from_model |= bool((deferred & (decision != MISSING) & (decision != given)).any())
+        model = np.where((model == MISSING) & (from_model | ~deferred), given, model)
         found[column] = Deferrals(deferred, model, decision, given)
         if column.endswith("reference"):
             found[column] = found[column].otherwise(found["prediction"])
     return found
 
 
-def _flags(frame: pd.DataFrame, name: str, needed: np.ndarray) -> np.ndarray:
-    flags = np.full(len(frame), MISSING)
-    if name in frame:
-        column, words = LabelColumn(frame, name), Vocabulary(FLAGS)
+def _flags(table: PredictionTable, name: str, needed: np.ndarray) -> np.ndarray:
+    flags = np.full(len(table), MISSING)
+    if name in table:
+        column, words = LabelColumn(table, name), Vocabulary(FLAGS)
         column.blank_nulls(words)
         flags = np.array([*FLAGS.values(), MISSING])[column.encode(words)]
-    refuse(frame, needed & (flags == MISSING), f"{name} is missing", "Give 1 for a case that is passed on, or else 0.")
+    table.refuse(needed & (flags == MISSING), f"{name} is missing", "Give 1 for a case that is passed on, or else 0.")
     return np.asarray(needed & (flags == 1))
 
 
@@ -128,9 +127,9 @@ class Predictions(Sampling):
     cf_group: np.ndarray
 
     @classmethod
-    def from_frame(
+    def of(
         cls,
-        frame: pd.DataFrame,
+        table: PredictionTable,
         groups: Iterable[object] | None,
         classes: Iterable[object] | None,
         positive: object,
@@ -138,14 +137,14 @@ class Predictions(Sampling):
         score_of: object = None,
         missing: Collection[str] | None = None,
     ) -> "Predictions":
-        """Encode a frame that `as_frame` made."""
-        samples = Sampling.read(frame, groups, missing, notes)
-        frame = samples.frame
-        class_names, codes = _encode_classes(frame, classes, missing, notes)
-        absent = np.full(len(frame), MISSING)
-        deferrals = read_deferrals(frame, codes)
-        codes |= {name: own.system for name, own in deferrals.items()}
-        paired, flipped, undecided = {}, {}, dict.fromkeys(EDITS, np.zeros(len(frame), bool))
+        """Encode what `read_columns` gives."""
+        samples = Sampling.read(table, groups, missing, notes)
+        table = samples.table
+        class_names, codes = _encode_classes(table, classes, missing, notes)
+        absent = np.full(len(table), MISSING)
+        deferrals = read_deferrals(table, codes)
+        codes |= {name: version.system for name, version in deferrals.items()}
+        paired, flipped, undecided = {}, {}, dict.fromkeys(EDITS, np.zeros(len(table), bool))
         for edit in EDITS:
             after, before = codes.get(f"{edit}_prediction", absent), codes["prediction"]
             if (reference := codes.get(f"{edit}_reference")) is not None:
@@ -156,7 +155,7 @@ class Predictions(Sampling):
                 factual, edited = deferrals[f"{edit}_reference"], deferrals[f"{edit}_prediction"]
                 undecided[edit] = paired[edit] & (factual.unanswered | edited.unanswered)
         referenced = paired["cf"] & (codes.get("cf_reference", absent) != MISSING)
-        chosen = _positive_class(frame, class_names, positive, notes)
+        chosen = _positive_class(table, class_names, positive, notes)
         score, scored = read_score(samples, class_names, codes["prediction"], chosen, score_of)
         return cls(
             **vars(samples),
@@ -207,11 +206,11 @@ class Predictions(Sampling):
 
 
 def _encode_classes(
-    frame: pd.DataFrame, declared: Iterable[object] | None, missing: Collection[str] | None, notes: list[str]
+    table: PredictionTable, declared: Iterable[object] | None, missing: Collection[str] | None, notes: list[str]
 ) -> tuple[Vocabulary, dict[str, np.ndarray]]:
-    target, prediction = LabelColumn(frame, "target"), LabelColumn(frame, "prediction")
-    names = PAIR_COLUMNS + DEFERRAL_LABELS if "deferred" in frame else PAIR_COLUMNS
-    edits = [LabelColumn(frame, name) for name in names if name in frame]
+    target, prediction = LabelColumn(table, "target"), LabelColumn(table, "prediction")
+    names = PAIR_COLUMNS + DEFERRAL_LABELS if "deferred" in table else PAIR_COLUMNS
+    edits = [LabelColumn(table, name) for name in names if name in table]
     if declared is None:
         target.blank(null_labels(target.counts))
     known = gather([target], []) if declared is None else declare(declared)
@@ -231,25 +230,25 @@ def _encode_classes(
         if extra := [name for name in known.names if targets.find(name) == MISSING]:
             notes.append(f"Predicted, but never a target: {some(extra)}.")
     if len(known.names) > MAX_CLASSES:
-        raise UserError(f"Found {len(known.names):,} classes; the limit is {MAX_CLASSES:,}. {numeric_advice(frame)}")
+        raise UserError(f"Found {len(known.names):,} classes; the limit is {MAX_CLASSES:,}. {numeric_advice(table)}")
     return known, {column.name: column.encode(known) for column in columns}
 
 
 def _check_targets(target: LabelColumn, prediction: LabelColumn) -> None:
     fractions = [label for label in target.counts if is_fraction(label)]
     if len(fractions) > min(MOST_FRACTIONAL_CLASSES, max(2, len(target.rows) / 2)):
-        advice = numeric_advice(target.frame)
+        advice = numeric_advice(target.table)
         raise UserError(f"The targets look continuous ({some(fractions, 3)}); expected class labels. {advice}")
     require_no_errors(target.counts, "target")
     predicted = Vocabulary(prediction.counts)
     for label in doubtful_labels(target.counts):
         if predicted.find(label) == MISSING:
             problem = f"the target is {label!r}, which is never predicted and may mean that there is no label"
-            remedy = f"Remove such rows or, if it is a class, list all in {option(target.frame, 'classes')}."
-            refuse(
-                target.frame, target.where(value for value in target.values if spell(value) == label), problem, remedy
+            remedy = f"Remove such rows or, if it is a class, list all in {target.table.option('classes')}."
+            target.table.refuse(
+                target.where(value for value in target.values if spell(value) == label), problem, remedy
             )
-    require_distinct_letters(target.counts, option(target.frame, "classes"))
+    require_distinct_letters(target.counts, target.table.option("classes"))
 
 
 def _check_same_coding(column: LabelColumn, targets: Vocabulary) -> None:
@@ -259,18 +258,18 @@ def _check_same_coding(column: LabelColumn, targets: Vocabulary) -> None:
         raise UserError(
             f"{column.name} holds {some(fractions, 3)}, which look like scores or measurements; "
             f"expected the targets' labels ({some(targets.names)}). Probabilities go in `score`. "
-            + numeric_advice(column.frame)
+            + numeric_advice(column.table)
         )
     if not foreign or (len(targets.names) == 1 and len(foreign) == 1):
         return
-    own, theirs = ({label_key(label, loose=True) for label in labels} for labels in (column.counts, targets.names))
-    numeric = [number for number in map(as_number, own) if number is not None]
+    ours, theirs = ({label_key(label, loose=True) for label in labels} for labels in (column.counts, targets.names))
+    numeric = [number for number in map(as_number, ours) if number is not None]
     shifted = any({str(number + step) for number in numeric} == theirs for step in (-1, 1))
-    if shifted or not own & theirs or (len(theirs) == 2 and not theirs <= own):
+    if shifted or not ours & theirs or (len(theirs) == 2 and not theirs <= ours):
         raise UserError(
             f"{column.name} uses the labels {some(sorted(column.counts, key=natural_order))}, but target uses "
             f"{some(targets.names)}. Code both alike or, if these really are different classes, "
-            f"list all in {option(column.frame, 'classes')}."
+            f"list all in {column.table.option('classes')}."
         )
 
 
@@ -280,18 +279,18 @@ def _check_placeholders(column: LabelColumn, classes: Vocabulary) -> None:
         if classes.find(value) == MISSING and (len(classes.names) == 2 or not value[0].isalnum()):
             remedy = (
                 "Leave it empty for a row without a pair or a decision. "
-                f"If this is a class, list all in {option(column.frame, 'classes')}."
+                f"If this is a class, list all in {column.table.option('classes')}."
             )
-            refuse(column.frame, column.where([value]), f"{column.name} is {value!r}, unlike any target", remedy)
+            column.table.refuse(column.where([value]), f"{column.name} is {value!r}, unlike any target", remedy)
 
 
-def _positive_class(frame: pd.DataFrame, classes: Vocabulary, positive: object, notes: list[str]) -> int | None:
+def _positive_class(table: PredictionTable, classes: Vocabulary, positive: object, notes: list[str]) -> int | None:
     if positive is None:
         usual = usual_positive(classes.names)
         if usual is None and len(classes.names) == 2:
             notes.append(
                 f"Either of {' and '.join(classes.names)} may be the positive class. The figures that depend on it, "
-                f"such as disparate impact, are undefined unless {option(frame, 'positive')} names it."
+                f"such as disparate impact, are undefined unless {table.option('positive')} names it."
             )
         return usual
     if classes.find(positive) == MISSING:
@@ -301,9 +300,9 @@ def _positive_class(frame: pd.DataFrame, classes: Vocabulary, positive: object, 
 
 def _shown_group(samples: Sampling, missing: Collection[str] | None, any_pairs: bool) -> np.ndarray:
     """The group that each edit shows. Of two groups it is the other, unless the edits change another attribute."""
-    frame, group, groups = samples.frame, samples.group, Vocabulary(samples.groups)
-    other = np.full(len(frame), MISSING)
-    if frame.attrs["regrouped"]:
+    table, group, groups = samples.table, samples.group, Vocabulary(samples.groups)
+    other = np.full(len(table), MISSING)
+    if table.regrouped:
         if any_pairs:
             samples.notes.append(
                 "CD measures the edits that the pairs were made with, whatever the grouping. Each cell gives it for "
@@ -312,14 +311,14 @@ def _shown_group(samples: Sampling, missing: Collection[str] | None, any_pairs: 
         return other
     if len(groups.names) == 2 and not samples.attributes:
         other = np.where(group == MISSING, MISSING, 1 - group)
-    if "cf_group" not in frame:
+    if "cf_group" not in table:
         return other
-    column = LabelColumn(frame, "cf_group", of_groups=True)
+    column = LabelColumn(table, "cf_group", of_groups=True)
     column.blank_nulls(groups, missing)
     foreign = [label for label in column.counts if groups.find(label) == MISSING]
-    if foreign and list(frame.attrs["groups"]) != ["group"]:
-        samples.notes.append(f"cf_group is not used: it does not name groups of {' and '.join(frame.attrs['groups'])}.")
-        return np.full(len(frame), MISSING)
+    if foreign and list(table.groups) != ["group"]:
+        samples.notes.append(f"cf_group is not used: it does not name groups of {' and '.join(table.groups)}.")
+        return np.full(len(table), MISSING)
     # An edit may lead to a group that no sample has. Where no label is known, the two columns are coded differently.
     if foreign and (
         len(foreign) < len(column.counts) or len(groups.names) == 1 or all("=" in name for name in foreign)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cfvision.audit.reading.columns import numbers, option, refuse
 from cfvision.audit.reading.samples import Sampling
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import MISSING, Vocabulary
@@ -14,29 +13,29 @@ def read_score(
     samples: Sampling, classes: Vocabulary, prediction: np.ndarray, positive: int | None, score_of: object
 ) -> tuple[np.ndarray | None, int | None]:
     """The scores, unless they are unfit, and the class whose probability they are, unless that is unknown."""
-    frame, notes = samples.frame, samples.notes
-    score = numbers(frame, "score")
+    table, notes = samples.table, samples.notes
+    score = table.numbers("score")
     if np.isnan(score).all():
         return None, None
-    if "deferred" in frame:
+    if "deferred" in table:
         notes.append("score is not used: a deferring system has no score on the cases that it passes on.")
         return None, None
     if len(classes.names) > 2:
         notes.append(f"score is not used: it needs two classes, and there are {len(classes.names):,}.")
         return None, None
-    refuse(frame, np.isnan(score), "score is empty", "Give every row a score, or leave the column out.")
+    table.refuse(np.isnan(score), "score is empty", "Give every row a score, or leave the column out.")
     outside = (score < 0) | (score > 1)
     remedy = "Expected a probability, from 0 to 1. Pass logits through a sigmoid."
-    refuse(frame, outside, f"score is {score[outside.argmax()]:g}", remedy)
-    if score_of is None and frame.attrs["score_of"] and classes.find(frame.attrs["score_of"]) != MISSING:
-        score_of = frame.attrs["score_of"]
+    table.refuse(outside, f"score is {score[outside.argmax()]:g}", remedy)
+    if score_of is None and table.score_of and classes.find(table.score_of) != MISSING:
+        score_of = table.score_of
     if score_of is None:
         fit = len(classes.names) < 2 or _is_probability(samples, classes.names, score, prediction, positive)
         return (score, positive) if fit else (None, None)
     if (named := classes.find(score_of)) != MISSING:
         return score, named
     if score_of != CONFIDENCE:
-        raise UserError(f"{option(frame, 'score_of', score_of)} is not one of {some([*classes.names, CONFIDENCE])}.")
+        raise UserError(f"{table.option('score_of', score_of)} is not one of {some([*classes.names, CONFIDENCE])}.")
     if low := np.count_nonzero(score < 0.5):
         notes.append(f"Confidences below 0.5 ({low:,}) are read as favouring the class that was not predicted.")
     named = len(classes.names) - 1 if positive is None else positive
@@ -47,25 +46,25 @@ def _is_probability(
     samples: Sampling, classes: list[str], score: np.ndarray, prediction: np.ndarray, positive: int | None
 ) -> bool:
     """Catch a confidence in whichever class was predicted, or a score of the other class. Stray rows hide neither."""
-    frame, notes = samples.frame, samples.notes
+    table, notes = samples.table, samples.notes
     if _is_confidence(score, prediction, samples.group, positive):
         notes.append(
             "score is not used: it is mostly above 0.5 whichever class is predicted, as a confidence is. "
-            f"If it is one, pass {option(frame, 'score_of', CONFIDENCE)}; "
+            f"If it is one, pass {table.option('score_of', CONFIDENCE)}; "
             "if it is one class's probability, name that class there."
         )
         return False
     if positive is None:
         notes.append(
             "AUC needs the class whose probability score is: "
-            f"pass {option(frame, 'positive')} or {option(frame, 'score_of')}."
+            f"pass {table.option('positive')} or {table.option('score_of')}."
         )
         return True
     chosen, name, other = prediction == positive, classes[positive], classes[1 - positive]
     if chosen.all() or not chosen.any():
         return True
     called, rest = score.compress(chosen), score.compress(~chosen)
-    advice = f"If it is the probability of {other!r}, pass {option(frame, 'score_of', other)}."
+    advice = f"If it is the probability of {other!r}, pass {table.option('score_of', other)}."
     if called.max() < rest.min():
         raise UserError(
             f"score should be the probability of the positive class, {name!r}, but is lower wherever that class is "

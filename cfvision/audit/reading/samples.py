@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.reading.columns import numbers, option, refuse
+from cfvision.audit.reading.columns import PredictionTable
 from cfvision.audit.statistics.design import Design
 from cfvision.errors import UserError, some
 from cfvision.utils.vocabulary import (
@@ -30,12 +30,12 @@ Grouping = tuple[list[str], np.ndarray]
 class LabelColumn:
     """One column's distinct values, so that the work on text does not grow with the number of rows."""
 
-    def __init__(self, frame: pd.DataFrame, name: str, of_groups: bool = False) -> None:
-        self.frame, self.name = frame, name
-        self.rows, distinct = pd.factorize(frame[name].to_numpy())
+    def __init__(self, table: PredictionTable, name: str, of_groups: bool = False) -> None:
+        self.table, self.name = table, name
+        self.rows, distinct = pd.factorize(table.frame[name].to_numpy())
         if len(distinct) > 10 * MAX_CLASSES:
             advice = (
-                "Put a numeric attribute into bands." if of_groups else f"Scores go in `score`. {numeric_advice(frame)}"
+                "Put a numeric attribute into bands." if of_groups else f"Scores go in `score`. {numeric_advice(table)}"
             )
             raise UserError(
                 f"{name} has {len(distinct):,} different values, such as {some(distinct[:3])}; expected labels, "
@@ -55,11 +55,11 @@ class LabelColumn:
     def require(self) -> None:
         """Refuse empty cells."""
         remedy = (
-            f"Fill or remove such rows. If a word such as NA is a class, list all in {option(self.frame, 'classes')}."
+            f"Fill or remove such rows. If a word such as NA is a class, list all in {self.table.option('classes')}."
         )
-        if self.frame.index.name != "line":
+        if self.table.frame.index.name != "line":
             remedy += " pandas reads the labels None and NA as empty unless given keep_default_na=False."
-        refuse(self.frame, self.where([""]), f"{self.name} is empty", remedy)
+        self.table.refuse(self.where([""]), f"{self.name} is empty", remedy)
 
     def blank(self, labels: Collection[str]) -> None:
         """Read these labels as empty."""
@@ -76,13 +76,13 @@ class LabelColumn:
         codes = [vocabulary.find(value) if value else MISSING for value in self.values]
         if unknown := [value for value, code in zip(self.values, codes, strict=True) if value and code == MISSING]:
             problem = f"{self.name} is {unknown[0]!r}"
-            refuse(self.frame, self.where(unknown[:1]), problem, f"Expected one of {some(vocabulary.names, 10)}.")
+            self.table.refuse(self.where(unknown[:1]), problem, f"Expected one of {some(vocabulary.names, 10)}.")
         first: dict[int, str] = {}
         for value, code in zip(self.values, codes, strict=True):
             if value and label_key(other := first.setdefault(code, value)) != label_key(value):
                 problem = f"{self.name} is {value!r}, and elsewhere {other!r}"
                 remedy = "These may be one code or two. Spell them alike, or list both."
-                refuse(self.frame, self.where([value]), problem, remedy)
+                self.table.refuse(self.where([value]), problem, remedy)
         return np.array([*codes, MISSING])[self.rows]
 
 
@@ -97,9 +97,9 @@ def declare(labels: Iterable[object]) -> Vocabulary:
     return Vocabulary(dict.fromkeys(names))
 
 
-def numeric_advice(frame: pd.DataFrame) -> str:
+def numeric_advice(table: PredictionTable) -> str:
     """What to do about a target that is a measurement."""
-    return f"For a numeric target, pass {option(frame, 'regression', True)}."
+    return f"For a numeric target, pass {table.option('regression', True)}."
 
 
 @dataclass
@@ -107,7 +107,7 @@ class Sampling:
     """The rows of an audit.
 
     Attributes:
-        frame: The columns by role, as given.
+        table: The columns by role, as given.
         groups: The groups. Those of several columns are the combinations that occur.
         group: Each row's code, or MISSING where its group is unknown.
         attributes: If there are several group columns, each one's own grouping.
@@ -115,7 +115,7 @@ class Sampling:
         notes: Remarks for the result, to which metrics may add.
     """
 
-    frame: pd.DataFrame
+    table: PredictionTable
     groups: list[str]
     group: np.ndarray
     attributes: dict[str, Grouping]
@@ -124,14 +124,14 @@ class Sampling:
 
     @staticmethod
     def read(
-        frame: pd.DataFrame, declared: Iterable[object] | None, missing: Collection[str] | None, notes: list[str]
+        table: PredictionTable, declared: Iterable[object] | None, missing: Collection[str] | None, notes: list[str]
     ) -> "Sampling":
-        """Encode a frame that `as_frame` made. Rows of weight 0 are left out."""
-        frame, weight = _weighted_rows(frame, notes)
-        names = frame.attrs["groups"]
+        """Encode what `read_columns` gives. Rows of weight 0 are left out."""
+        table, weight = _weighted_rows(table, notes)
+        names = table.groups
         if len(names) > 1 and declared is not None:
             raise UserError("groups= lists the groups of one column, and there are several. Leave it out.")
-        attributes = {name: _attribute(frame, name, declared, missing, notes) for name in names}
+        attributes = {name: _attribute(table, name, declared, missing, notes) for name in names}
         groups, group = _intersections(attributes, notes) if len(names) > 1 else attributes.popitem()[1]
         sizes = np.bincount(group + 1)
         if sizes[0]:
@@ -141,7 +141,7 @@ class Sampling:
             )
         if np.count_nonzero(sizes[1:]) == 1:
             notes.append("All samples are of one group, so no gap between groups is defined.")
-        return Sampling(frame, groups, group, attributes, Design(weight, _people(frame, notes)), notes)
+        return Sampling(table, groups, group, attributes, Design(weight, _people(table, notes)), notes)
 
     @property
     def known(self) -> np.ndarray | slice:
@@ -150,11 +150,15 @@ class Sampling:
 
 
 def _attribute(
-    frame: pd.DataFrame, name: str, declared: Iterable[object] | None, missing: Collection[str] | None, notes: list[str]
+    table: PredictionTable,
+    name: str,
+    declared: Iterable[object] | None,
+    missing: Collection[str] | None,
+    notes: list[str],
 ) -> Grouping:
-    column = LabelColumn(frame, frame.attrs["groups"][name], of_groups=True)
+    column = LabelColumn(table, table.groups[name], of_groups=True)
     if declared is None:
-        setting = "--missing" if frame.attrs["command_line"] else "missing"
+        setting = "--missing" if table.command_line else "missing"
         column.blank(nulls := unknown_groups(column.counts, name, missing, setting))
         if not column.counts:
             raise UserError(
@@ -200,26 +204,26 @@ def _require_few(groups: list[str]) -> None:
         )
 
 
-def _weighted_rows(frame: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, np.ndarray | None]:
+def _weighted_rows(table: PredictionTable, notes: list[str]) -> tuple[PredictionTable, np.ndarray | None]:
     """The rows that have any weight, and their weights unless all are equal."""
-    if "weight" not in frame:
-        return frame, None
-    weight = numbers(frame, "weight")
-    refuse(frame, np.isnan(weight), "the weight is empty", "Give every row a weight.")
-    refuse(frame, weight < 0, f"the weight is {weight[(weight < 0).argmax()]:g}", "A weight cannot be negative.")
+    if "weight" not in table:
+        return table, None
+    weight = table.numbers("weight")
+    table.refuse(np.isnan(weight), "the weight is empty", "Give every row a weight.")
+    table.refuse(weight < 0, f"the weight is {weight[(weight < 0).argmax()]:g}", "A weight cannot be negative.")
     if not weight.any():
-        raise UserError(f"{frame.attrs['source']}: every weight is 0, so there is nothing to audit.")
+        raise UserError(f"{table.origin}: every weight is 0, so there is nothing to audit.")
     if not weight.all():
         notes.append(f"Samples of weight 0 ({(weight == 0).sum():,}) are left out.")
-        frame, weight = frame[weight > 0], weight[weight > 0]
-    return frame, None if (weight == weight[0]).all() else weight / weight.max()
+        table, weight = replace(table, frame=table.frame[weight > 0]), weight[weight > 0]
+    return table, None if (weight == weight[0]).all() else weight / weight.max()
 
 
-def _people(frame: pd.DataFrame, notes: list[str]) -> np.ndarray | None:
+def _people(table: PredictionTable, notes: list[str]) -> np.ndarray | None:
     """Each row's person, unless nobody has two rows. A row that names nobody stands alone."""
-    if "identity" not in frame:
+    if "identity" not in table:
         return None
-    person, distinct = pd.factorize(frame["identity"].to_numpy())
+    person, distinct = pd.factorize(table.frame["identity"].to_numpy())
     if distinct.dtype.kind not in "iuf":
         names = [str(name).strip() for name in distinct]
         nulls = null_labels(names)

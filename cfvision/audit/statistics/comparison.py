@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cfvision.audit.reading.columns import option, refuse
+from cfvision.audit.reading.columns import PredictionTable
 from cfvision.audit.reading.predictions import Predictions
 from cfvision.audit.reading.samples import Sampling
 from cfvision.audit.statistics import paired
@@ -54,7 +54,7 @@ def compare_encoded(first: Predictions | Measurements, second: Predictions | Mea
     else:
         assert isinstance(first, Measurements) and isinstance(second, Measurements)
         differences, pairs, columns, changed = _regressors(first, second, both)
-    names = {str(first.frame.index.name): first.frame.index.to_numpy()} if ids is None else {"id": ids}
+    names = {str(first.table.frame.index.name): first.table.frame.index.to_numpy()} if ids is None else {"id": ids}
     samples = pd.DataFrame(names | {"group": np.array([*groups, None], object)[first.group]} | columns)
     return Comparison(differences, both.design, pairs, samples[changed].reset_index(drop=True), notes)
 
@@ -87,7 +87,7 @@ class _Matched:
         def tables() -> Iterator[CellValues]:
             for rows in split_by(known, given[known]) if len(known) else ():
                 cells = Partition(self.design[rows], self.group[rows], self.groups)
-                yield from (CellValues(rows, self.design[rows], cells, own) for own in values(rows))
+                yield from (CellValues(rows, self.design[rows], cells, sides) for sides in values(rows))
 
         return paired.largest_difference(self.design, len(self.group), tables)
 
@@ -143,7 +143,7 @@ def _classifiers(first: Predictions, second: Predictions, both: _Matched, group_
     columns = {"target": names[target], "first": names[ours], "second": names[theirs], "change": change}
     if shared["cf"].any():
         sides = zip(("first_flips", "second_flips"), flips, strict=True)
-        columns |= {name: np.where(shared["cf"], own.astype(object), np.array(None)) for name, own in sides}
+        columns |= {name: np.where(shared["cf"], flipped.astype(object), np.array(None)) for name, flipped in sides}
     return found, int(shared["cf"].sum()), columns, (ours != theirs) | (shared["cf"] & (flips[0] != flips[1]))
 
 
@@ -195,15 +195,15 @@ def _complement(figure: dict[str, Any]) -> Metric:
 
 def match_rows(first: Sampling, second: Sampling, notes: list[str]) -> tuple[np.ndarray, np.ndarray | None]:
     """For each row of the first, its position in the second, and its id if both have ids."""
-    if "id" not in first.frame or "id" not in second.frame:
-        advice = f"Give both a column id, or name one with {option(first.frame, 'id')}."
-        if len(first.frame) != len(second.frame):
+    if "id" not in first.table or "id" not in second.table:
+        advice = f"Give both a column id, or name one with {first.table.option('id')}."
+        if len(first.table) != len(second.table):
             raise UserError(
-                f"The first has {len(first.frame):,} rows and the second {len(second.frame):,}. {SAME_SAMPLES}"
+                f"The first has {len(first.table):,} rows and the second {len(second.table):,}. {SAME_SAMPLES}"
             )
         notes.append(f"Without ids in both, the rows are matched by position. {advice}")
-        return np.arange(len(first.frame)), None
-    ours, theirs = _ids(first.frame), _ids(second.frame)
+        return np.arange(len(first.table)), None
+    ours, theirs = _ids(first.table), _ids(second.table)
     order = theirs.get_indexer(ours)
     if len(ours) != len(theirs) or (order == MISSING).any():
         extras = {"first": ours[order == MISSING], "second": theirs[~theirs.isin(ours)]}
@@ -225,13 +225,13 @@ def require_equal(first: Sampling, differs: np.ndarray, what: str, ids: np.ndarr
         where, remedy = "in this row", f"{SAME_SAMPLES} If only the order differs, give both a column id."
     else:
         where, remedy = f"for the id {ids[differs.argmax()]!r}", SAME_SAMPLES
-    refuse(first.frame, differs, f"the second has another {what} {where}", remedy)
+    first.table.refuse(differs, f"the second has another {what} {where}", remedy)
 
 
 def shared_design(first: Sampling, second: Sampling, order: np.ndarray, ids: np.ndarray | None) -> Design:
     """The weights that both give, and the people that either does."""
     ours, theirs = first.design, second.design[order]
-    our_weight, their_weight = (np.ones(len(order)) if own.weight is None else own.weight for own in (ours, theirs))
+    our_weight, their_weight = (np.ones(len(order)) if side.weight is None else side.weight for side in (ours, theirs))
     require_equal(first, ~np.isclose(our_weight, their_weight, rtol=1e-4, atol=0), "weight", ids)
     if ours.person is None:
         return replace(ours, person=theirs.person)
@@ -240,9 +240,9 @@ def shared_design(first: Sampling, second: Sampling, order: np.ndarray, ids: np.
     return ours
 
 
-def _ids(frame: pd.DataFrame) -> pd.Index:
-    values = ("" if pd.isna(value) else value for value in frame["id"].tolist())
+def _ids(table: PredictionTable) -> pd.Index:
+    values = ("" if pd.isna(value) else value for value in table.frame["id"].tolist())
     ids = pd.Index([value.strip() if isinstance(value, str) else spell(value) for value in values], dtype=object)
-    refuse(frame, np.asarray(ids == ""), "the id is empty", "A comparison matches samples by id.")
-    refuse(frame, ids.duplicated(), "the id is repeated", "A comparison matches samples by id.")
+    table.refuse(np.asarray(ids == ""), "the id is empty", "A comparison matches samples by id.")
+    table.refuse(ids.duplicated(), "the id is repeated", "A comparison matches samples by id.")
     return ids

@@ -16,27 +16,27 @@ def deferral_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
     """The model and the decision-maker alone, and the deferral rates. The audit's other metrics are the system's."""
     if not data.deferrals:
         return {}
-    own, after = data.deferrals["prediction"], data.deferrals["cf_prediction"]
+    original, after = data.deferrals["prediction"], data.deferrals["cf_prediction"]
     before, paired = data.deferrals["cf_reference"], data.paired["cf"]
-    design, group, deferred = data.design[data.known], data.group[data.known], own.deferred[data.known]
+    design, group, deferred = data.design[data.known], data.group[data.known], original.deferred[data.known]
     counts = cross_count(group, deferred, len(data.groups), 2)
     hits, out_of = design.table(group, deferred, len(data.groups), 2)
     shares = rates(*design.counts(deferred, group, len(data.groups)), intervals)
-    sizes, decided, share = counts.sum(axis=1), int((own.decision != MISSING).sum()), data.design.rate
+    sizes, decided, share = counts.sum(axis=1), int((original.decision != MISSING).sum()), data.design.rate
     if 0 < decided < len(data.target):
         data.notes.append(f"The decision-maker is measured on the {decided:,} samples that have a decision.")
     # Where only the system's answers are given, the model's are known for the cases that it kept: a biased sample.
-    whole = (own.model != MISSING).all()
+    whole = (original.model != MISSING).all()
     model_pairs = paired & ((before.model != MISSING) & (after.model != MISSING))[paired].all()
     halves = {
-        "model": _alone(data, own.model if whole else None, before.model, after.model, model_pairs, intervals),
-        "decision_maker": _alone(data, own.decision, before.decision, after.decision, paired, intervals),
+        "model": _alone(data, original.model if whole else None, before.model, after.model, model_pairs, intervals),
+        "decision_maker": _alone(data, original.decision, before.decision, after.decision, paired, intervals),
     }
-    unmoved = Deferrals(after.deferred, after.model, own.decision, after.given)
+    unmoved = Deferrals(after.deferred, after.model, original.decision, after.given)
     answered = paired & ~before.unanswered & ~unmoved.unanswered
     return {f"{half}_{name}": figure for half, figures in halves.items() for name, figure in figures.items()} | {
-        "kept_accuracy": share(own.given == data.target, intervals, ~own.deferred),
-        "deferral_rate": share(own.deferred, intervals),
+        "kept_accuracy": share(original.given == data.target, intervals, ~original.deferred),
+        "deferral_rate": share(original.deferred, intervals),
         "deferral_gap": gaps.rate_gap(hits, gaps.count_comparisons(sizes[:, None], 2), intervals, out_of),
         "deferral_flip_rate": share(before.deferred != after.deferred, intervals, paired),
         "cd_same_decision": share(before.system != unmoved.system, intervals, paired & answered[paired].all()),
@@ -45,11 +45,11 @@ def deferral_metrics(data: Predictions, intervals: bool) -> dict[str, Any]:
                 {"group": name, "n": int(size), "deferred": int(passed), "rate": figure}
                 for name, size, passed, figure in zip(data.groups, sizes, counts[:, 1], shares, strict=True)
             ],
-            "model_near_constant": is_near_constant(data.target, own.model, data.design.weight) if whole else None,
+            "model_near_constant": is_near_constant(data.target, original.model, data.design.weight) if whole else None,
             "decisions": decided,
-            "unanswered": int(own.unanswered.sum()),
+            "unanswered": int(original.unanswered.sum()),
             "undecided_pairs": int(data.undecided["cf"].sum()),
-            "ranges": _ranges(data, own.unanswered),
+            "ranges": _ranges(data, original.unanswered),
         },
     }
 

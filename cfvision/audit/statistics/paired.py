@@ -40,7 +40,7 @@ def mean_rate_difference(design: Design, hits: Both, cell: np.ndarray | None = N
     if not len(hits[0]):
         return undefined()
     cells = Partition(design, np.zeros(len(hits[0]), int) if cell is None else cell, count)
-    first, second = (cells.means(own)[cells.filled].mean() for own in hits)
+    first, second = (cells.means(side)[cells.filled].mean() for side in hits)
     variance = (design.by_person(cells.residuals(hits[1].astype(float) - hits[0])) ** 2).sum()
     margin, filled = rate_margin(variance, cells.grain.max()) / cells.filled.sum(), cells.filled.mean()
     low, high = np.clip([second - first - margin, second - first + margin], -1, 1) * filled
@@ -60,7 +60,7 @@ def mean_difference(design: Design, values: Both) -> Metric:
 def auc_difference(design: Design, placements: Both, positive: np.ndarray) -> Metric:
     """The change in AUC, with the variance of DeLong et al. (1988) summed by person."""
     cells = Partition(design, positive.astype(int), 2)
-    first, second = (cells.means(own)[1] for own in placements)
+    first, second = (cells.means(side)[1] for side in placements)
     variance = (design.by_person(cells.residuals(placements[1] - placements[0])) ** 2).sum()
     margin = rate_margin(variance, cells.grain.max() / 2)
     return difference(first, second, max(second - first - margin, -1), min(second - first + margin, 1))
@@ -162,13 +162,13 @@ def _clearest(design: Design, size: int, tables: Iterable[CellValues], side: int
 
 def _upper_end(table: CellValues, side: int, other: _Clearest) -> float:
     """How far any of a table's contrasts under one model may exceed the other model's largest."""
-    own, cells = table.values[side], table.cells
-    change, _, change_margin = table.estimates(own.astype(float) - table.values[1 - side])
-    value, _, margin = table.estimates(own)
-    deviations = np.sqrt(cells.variances(own))
+    values, cells = table.values[side], table.cells
+    change, _, change_margin = table.estimates(values.astype(float) - table.values[1 - side])
+    value, _, margin = table.estimates(values)
+    deviations = np.sqrt(cells.variances(values))
     deviation = table.quadrature(deviations, deviations)
     covariance = table.contrast(
-        np.bincount(cells.cell, cells.residuals(own) * other.influence[table.rows], cells.count)
+        np.bincount(cells.cell, cells.residuals(values) * other.influence[table.rows], cells.count)
     )
     opposed = np.divide(-covariance, deviation, out=np.zeros_like(deviation), where=deviation > 0).clip(0, 1)
     with np.errstate(invalid="ignore"):  # A group of one has infinite margins.

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from cfvision.audit.reading.columns import EDITS, numbers, refuse
+from cfvision.audit.reading.columns import EDITS, PredictionTable
 from cfvision.audit.reading.samples import Sampling
 from cfvision.audit.statistics.gaps import largest_mean, mean_gap, over_groups
 from cfvision.audit.statistics.intervals import metric
@@ -25,13 +24,13 @@ class Measurements(Sampling):
     @classmethod
     def of(cls, samples: Sampling) -> "Measurements":
         """Read the samples' numbers."""
-        frame = samples.frame
-        target, prediction = numbers(frame, "target"), numbers(frame, "prediction")
-        refuse(frame, np.isnan(target), "target is empty", "Fill or remove such rows.")
-        refuse(frame, np.isnan(prediction), "prediction is empty", "Fill or remove such rows.")
-        if "deferred" in frame:
+        table = samples.table
+        target, prediction = table.numbers("target"), table.numbers("prediction")
+        table.refuse(np.isnan(target), "target is empty", "Fill or remove such rows.")
+        table.refuse(np.isnan(prediction), "prediction is empty", "Fill or remove such rows.")
+        if "deferred" in table:
             samples.notes.append("deferred is not used: the audit of deferral needs classes.")
-        changes = {edit: _changes(frame, edit, prediction) for edit in EDITS}
+        changes = {edit: _changes(table, edit, prediction) for edit in EDITS}
         return cls(**vars(samples), target=target, prediction=prediction, changes=changes)
 
 
@@ -64,9 +63,9 @@ def group_metrics(data: Measurements, intervals: bool) -> dict[str, Any]:
     }
 
 
-def _changes(frame: pd.DataFrame, edit: str, prediction: np.ndarray) -> np.ndarray:
-    before = numbers(frame, f"{edit}_reference")
-    return np.asarray(np.abs(numbers(frame, f"{edit}_prediction") - np.where(np.isnan(before), prediction, before)))
+def _changes(table: PredictionTable, edit: str, prediction: np.ndarray) -> np.ndarray:
+    before = table.numbers(f"{edit}_reference")
+    return np.asarray(np.abs(table.numbers(f"{edit}_prediction") - np.where(np.isnan(before), prediction, before)))
 
 
 def _cell(data: Measurements, code: int, intervals: bool) -> dict[str, Any]:

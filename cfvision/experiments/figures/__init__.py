@@ -75,8 +75,10 @@ def styles(results: Results) -> dict[str, Style]:
 def method_keys(results: Results, methods: Iterable[str]) -> list[Line2D]:
     """The legend's entries for these methods, with the marks of their flags."""
     looks, shown = styles(results), set(methods)
-    rows = {str(method): own.to_dict("records") for method, own in results.table.groupby("method", sort=False)}
-    return [Line2D([], [], label=marked(*own), **looks[method]) for method, own in rows.items() if method in shown]
+    rows = {str(method): records.to_dict("records") for method, records in results.table.groupby("method", sort=False)}
+    return [
+        Line2D([], [], label=marked(*records), **looks[method]) for method, records in rows.items() if method in shown
+    ]
 
 
 def draw_band(axes: Axes, curves: pd.DataFrame, look: Style) -> None:

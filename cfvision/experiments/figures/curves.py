@@ -58,9 +58,9 @@ class Curves(TableFigure):
             add_legend(figure, [*method_keys(results, history["method"]), bound, band_key(results)])
 
     def _panel(self, axes: Axes, runs: pd.DataFrame, column: str, looks: dict[str, Style]) -> None:
-        for method, own in runs.groupby("method", sort=False):
-            curves = own.pivot(index="epoch", columns="seed", values=column)
-            draw_band(axes, curves.set_axis(own.groupby("epoch")[self.across].mean()), looks[str(method)])
+        for method, history in runs.groupby("method", sort=False):
+            curves = history.pivot(index="epoch", columns="seed", values=column)
+            draw_band(axes, curves.set_axis(history.groupby("epoch")[self.across].mean()), looks[str(method)])
         if column.startswith("train/") and column.endswith(".surrogate"):
             for bound in runs[column.removesuffix("surrogate") + "bound"].dropna().unique():
                 axes.axhline(bound, **BOUND)

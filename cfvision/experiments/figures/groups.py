@@ -38,20 +38,20 @@ class GroupRates(TableFigure):
         across = math.ceil(most / math.ceil(most / MOST_ACROSS))
         lines = [_lines(rows) for rows in settings]
         downs = [math.ceil(rows["method"].nunique() / across) for rows in settings]
-        heights = [0.35 + down * (0.65 + LINE_INCHES * len(own)) for down, own in zip(downs, lines, strict=True)]
+        heights = [0.35 + down * (0.65 + LINE_INCHES * len(texts)) for down, texts in zip(downs, lines, strict=True)]
         if sum(heights) > MOST_INCHES:
             raise UserError("it would have too many cells to read. groups.csv has the numbers.")
-        margin = 0.3 + LETTER_INCHES * max(len(text) for own in lines for text in own.values())
+        margin = 0.3 + LETTER_INCHES * max(len(text) for texts in lines for text in texts.values())
         looks, width = styles(results), margin + PANEL_INCHES * max(across, 2.5)
         with rc_context(STYLE):
             figure = Figure(figsize=(width, sum(heights) + 0.4), layout="constrained")
             parts = figure.subfigures(len(settings), squeeze=False, height_ratios=heights)[:, 0]
-            for part, rows, own, down in zip(parts, settings, lines, downs, strict=True):
+            for part, rows, texts, down in zip(parts, settings, lines, downs, strict=True):
                 part.suptitle(panel_title(results, *rows[SETTING].iloc[0]), x=0.01, ha="left", size=10, weight="bold")
                 least = 100 * np.nanmin(_bounds(rows)[0])
                 for number, (method, rates) in enumerate(rows.groupby("method", sort=False)):
                     axes = part.add_subplot(down, across, number + 1)
-                    _panel(axes, rates, own, looks[str(method)], named=number % across == 0)
+                    _panel(axes, rates, texts, looks[str(method)], named=number % across == 0)
                     axes.set_xlim(min(75, 25 * (least // 25)), 100)
             parts[-1].supxlabel(textwrap.fill(AXIS, round(14 * width)), size=9)
             save(figure, results, path)
@@ -76,9 +76,9 @@ def _bounds(rates: pd.DataFrame) -> np.ndarray:
 def _panel(axes: Axes, rates: pd.DataFrame, lines: dict[tuple[str, str], str], look: Style, named: bool) -> None:
     places = {key: place for place, key in enumerate(lines)}
     rates = rates.assign(place=[places[key] for key in zip(rates["target_name"], rates["group_name"], strict=True)])
-    for _, own in rates.groupby("target_name"):
-        ends = own["place"].min() - 0.5, own["place"].max() + 0.5
-        span = 100 * own["accuracy"].min(), 100 * own["accuracy"].max()
+    for _, cells in rates.groupby("target_name"):
+        ends = cells["place"].min() - 0.5, cells["place"].max() + 0.5
+        span = 100 * cells["accuracy"].min(), 100 * cells["accuracy"].max()
         axes.fill_betweenx(ends, *span, color=look["color"], alpha=0.13, linewidth=0)
     row = rates.to_dict("records")[0]
     axes.hlines(rates["place"], *100 * _bounds(rates), color=look["color"], linewidth=1)

@@ -42,7 +42,7 @@ class PooledGap(TableFigure):
             for axes, (names, rows) in zip(all_axes, parts, strict=True):
                 for method, seeds in rows.groupby("method", sort=False)["run"]:
                     gaps = pd.concat([_served(results.folder(run), rules[run]) for run in seeds], axis=1)
-                    draw_band(axes, gaps.sort_index()[lambda own: own.mean(axis=1) > 0], looks[str(method)])
+                    draw_band(axes, gaps.sort_index()[lambda served: served.mean(axis=1) > 0], looks[str(method)])
                 _finish(axes, panel_title(results, *names), {rules[run]["eps"] for run in rows["run"]})
             add_legend(figure, [*method_keys(results, runs["method"]), Line2D([], [], **EPS), band_key(results)])
 

@@ -50,7 +50,7 @@ class Sweep(TableFigure):
         table = results.with_intervals(self.metrics)
         if not (metrics := [name for name in self.metrics if name in table and table[name].notna().any()]):
             return
-        places = {label: flatten(own).get(self.setting) for label, own in results.spec.data.items()}
+        places = {label: flatten(settings).get(self.setting) for label, settings in results.spec.data.items()}
         if unset := [label for label, place in places.items() if not isinstance(place, int | float)]:
             raise UserError(f"These data labels do not set {self.setting} to a number: {some(unset)}.")
         table = table.assign(x=table["data"].map(places)).sort_values("x", kind="stable")

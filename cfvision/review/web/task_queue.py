@@ -347,8 +347,11 @@ class TaskQueue:
             raise Conflict(STALE)
         if not self._showable(position):
             raise Conflict("That pair cannot be shown again, so your vote stands.")
-        vote, own = (self.order.ids[position], *images, person.person), f"FROM votes WHERE {SAME_IMAGES} AND person = ?"
-        db.execute(f"REPLACE INTO withdrawn SELECT person, id, hash, factual_hash, answers, comment {own}", vote)
-        db.execute(f"DELETE {own}", vote)
+        vote, clause = (
+            (self.order.ids[position], *images, person.person),
+            f"FROM votes WHERE {SAME_IMAGES} AND person = ?",
+        )
+        db.execute(f"REPLACE INTO withdrawn SELECT person, id, hash, factual_hash, answers, comment {clause}", vote)
+        db.execute(f"DELETE {clause}", vote)
         self._recount(position, images)
         return position
