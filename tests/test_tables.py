@@ -212,6 +212,13 @@ def test_a_table_over_a_limit_is_refused(tmp_path, monkeypatch, suffix, limit):
         read_table(path)
 
 
+def test_a_small_parquet_file_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    pd.DataFrame({"text": ["x" * 1000] * 1000}).to_parquet(tmp_path / "rows.parquet")
+    monkeypatch.setattr(tables, "MAX_BYTES", 100_000)
+    with pytest.raises(UserError, match="limit"):
+        read_table(tmp_path / "rows.parquet")
+
+
 @pytest.mark.parametrize(
     ("row", "text"),
     [

@@ -27,7 +27,7 @@ from cfvision.utils.numbers import BOTH, Origin, decimal_mark
 MAX_BYTES, MAX_ROWS, MAX_CELLS, MAX_LINE = 2**30, 10_000_000, 50_000_000, 2**24
 MAX_WORKBOOK_BYTES = 2**29
 SEPARATORS = ",;\t| "
-HEADER_SEARCH_ROWS = 50
+HEADER_SEARCH_ROWS, PARQUET_BATCH = 50, 256
 DELIMITED, JSON_LINES, EXCEL, PARQUET = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm"), (".parquet", ".pq")
 # What a spreadsheet would run as a formula. Plain signed numbers are safe.
 FORMULA = r"'*(?![+-][\d.]+(?:[eE][+-]?\d+)?$)[=+\-@\t\r]"
@@ -321,28 +321,31 @@ def _cell(value: Any) -> str:
 
 
 def _json_lines(path: Path) -> pd.DataFrame:
-    records = {}
-    for line, text in enumerate(read_table_text(path).split("\n"), 1):
+    content, records = read_table_text(path), {}
+    require_size(path, 1, content.count('":'))
+    for line, text in enumerate(content.split("\n"), 1):
         if text.strip():
-            with suppress(ValueError, RecursionError):
-                records[line] = json.loads(text)
-            if not isinstance(records.get(line), dict):
-                raise UserError(f"{path}, line {line}: expected one JSON object, in braces.")
+            try:
+                records[line] = {name.strip(): _cell(value) for name, value in json.loads(text).items()}
+            except (ValueError, RecursionError, AttributeError):
+                raise UserError(f"{path}, line {line}: expected one JSON object, in braces.") from None
     require_size(path, len(records), len({name for record in records.values() for name in record}))
-    return as_text(pd.DataFrame(list(records.values()), list(records), dtype=object))
+    return pd.DataFrame(list(records.values()), list(records), dtype=object).fillna("")
 
 
 def _parquet(path: Path) -> pd.DataFrame:
+    import pyarrow
     from pyarrow import parquet
 
+    batches, size = [], 0
     try:
-        about = parquet.read_metadata(path)
-        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        require_size(path, about.num_rows, about.num_columns, size)
-        frame = pd.read_parquet(path, dtype_backend="pyarrow")
-    except UserError:
-        raise
-    except (OSError, ValueError) as error:
+        with parquet.ParquetFile(path) as file:
+            require_size(path, file.metadata.num_rows, file.metadata.num_columns)
+            for batch in file.iter_batches(PARQUET_BATCH):  # A repeated value is stored once, so sizes show only now.
+                batches.append(batch)
+                require_size(path, 0, size=(size := size + batch.nbytes))
+            frame = pyarrow.Table.from_batches(batches, file.schema_arrow).to_pandas(types_mapper=pd.ArrowDtype)
+    except (OSError, pyarrow.ArrowException) as error:
         raise UserError(f"Cannot read {path} as parquet: {error}") from None
     frame = frame.reset_index(drop=not any(frame.index.names))
     return as_text(frame).set_axis(range(1, len(frame) + 1))

@@ -20,6 +20,7 @@ MAY_BE_NULL = re.compile(
     r"n\.a|n/?[dk]|unk(nown)?|missing|un(specified|disclosed|reported|recorded|determined|labell?ed)|refused"
     r"|not (known|stated|specified|reported|recorded|given|provided|available|disclosed|collected|applicable)"
     r"|no (answer|data|label|response)|do(n.?t| not) know|(prefers? not|declined?) to \w+|declined|unknown ?(/|or ).*"
+    r"|--+|\((blank|null|missing)\)|unable to \w+|patient (declined|refused).*"
 )
 """The `label_key`s that some files use for an absent value, and others for a label."""
 _MONTH = "(jan|feb|mar|mär|mrz|apr|may|mai|jun|jul|aug|sep|oct|okt|nov|dec|dez)[a-z]*"

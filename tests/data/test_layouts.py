@@ -194,12 +194,13 @@ def test_the_pattern_of_the_images_names_is_offered_and_followed(tmp_path, photo
     assert command.json(*words, "--data.pattern", pattern)["images"]["missing"] == []
 
 
-def test_a_missing_shard_is_refused_or_noted(tmp_path, shards, load):
-    shards(tmp_path, ["train-00000-of-00003", "train-00002-of-00003"], {"target": NUMBERS % 2, "group": NUMBERS % 3})
+@pytest.mark.parametrize("name", ["train-{:05}-of-00003", "{:04}"])
+def test_a_missing_shard_is_refused_or_noted(tmp_path, shards, load, name):
+    shards(tmp_path, [name.format(0), name.format(2)], {"target": NUMBERS % 2, "group": NUMBERS % 3})
     with pytest.raises(UserError, match=r"1 of the shards.*--data\.skip_missing"):
         load("custom", tmp_path)
     assert "1 of the shards" in load("custom", tmp_path, skip_missing=True).notes[0]
-    assert len(load("custom", tmp_path / "train-00000-of-00003.parquet")) == 20
+    assert len(load("custom", tmp_path / f"{name.format(0)}.parquet")) == 20
 
 
 @pytest.fixture

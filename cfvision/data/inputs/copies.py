@@ -1,6 +1,5 @@
 """A sample is known by its content. These checks keep it to one split, in data and in all that learn from it."""
 
-import math
 import os
 from collections.abc import Collection, Iterable, Sequence
 
@@ -12,7 +11,6 @@ from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.errors import UserError, some
 
 STORED_DIGITS = 20
-BEYOND_CHANCE = 5
 
 
 def content_keys(manifest: Manifest) -> pd.Series:
@@ -39,16 +37,6 @@ def contents(manifest: Manifest) -> tuple[pd.Series, pd.Series]:
         if isinstance(files := pair.edited, Files):
             twins.append(known(files, files.hashes if manifest.contents is None else files.pixel_hashes, pair.rows))
     return images, pd.concat([images.iloc[:0], *twins])
-
-
-def repeats_beyond_chance(inputs: pd.DataFrame) -> bool:
-    """Whether far more pairs of rows are equal than would be if the columns were independent."""
-
-    def equal_share(counts: pd.Series) -> float:
-        return float((counts * (counts - 1.0)).sum()) / max(1, len(inputs) * (len(inputs) - 1))
-
-    expected = math.prod(equal_share(column.value_counts(dropna=False)) for _, column in inputs.items())
-    return equal_share(inputs.value_counts(dropna=False)) > BEYOND_CHANCE * expected
 
 
 def require_twins_apart(manifest: Manifest) -> None:

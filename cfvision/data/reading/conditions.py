@@ -16,6 +16,13 @@ from cfvision.utils.vocabulary import MISSING, Vocabulary, label_key
 
 ORDERINGS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 SPAN = re.compile(r"(?P<mark>[<>]=?|[≤≥])?\s*(?P<low>\d+(?:\.\d+)?)\s*(?:(?:-|–|to)\s*(?P<high>\d+))?\s*(?P<rest>\D*)")
+MARKS = {
+    r"(under|below|less than|younger than) (.*)": r"<\2",
+    r"(over|above|more than|older than) (.*)": r">\2",
+    r"(.*) (and|or) (under|below|less|younger)": r"<=\1",
+    r"(.*) (and|or) (over|above|more|older|up)": r">=\1",
+}
+"""Open spans in words, and the same with a mark."""
 YEARS = {"y": 1, "yr": 1, "year": 1, "yo": 1, "years old": 1}
 PARTS_OF_A_YEAR = {"m": 12, "mo": 12, "month": 12, "w": 365.25 / 7, "wk": 365.25 / 7, "week": 365.25 / 7}
 PARTS_OF_A_YEAR |= {"d": 365.25, "day": 365.25}
@@ -85,8 +92,11 @@ class Condition:
 
 
 def _span(cell: str, units: Mapping[str, float]) -> tuple[float, float] | None:
-    """The least and greatest value that `58 years`, `20-29`, `90+` or `<1` stands for, given the units in a year."""
-    if not (match := SPAN.fullmatch(cell.casefold())):
+    """The least and greatest value that `58 years`, `20-29`, `90+` or `under 1` stands for, given a year's units."""
+    text = cell.casefold()
+    for words, marked in MARKS.items():
+        text = re.sub(f"^{words}$", marked, text)
+    if not (match := SPAN.fullmatch(text)):
         return None
     unit = match["rest"].replace("+", "").strip(" .")
     per_year = units.get(unit) or units.get(unit.removesuffix("s")) if unit else 1

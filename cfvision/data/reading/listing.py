@@ -1,6 +1,7 @@
 """The files behind `--root`, in any layout that people publish: label files, parquet shards, or folders."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +23,7 @@ SIDECAR = re.compile(
 )
 """Files that lie among images, and are plainly none."""
 DEPTH = 3
-SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)(?:-\w+)?\.\w+")
+SHARD = re.compile(r"(?P<name>.*?)(?P<number>\d+(?=-of-)|(?<!\d)0\d{3,}(?=\.))(?:-of-(?P<count>\d+)(?:-\w+)?)?\.\w+")
 
 
 @dataclass(frozen=True)
@@ -198,16 +199,19 @@ def stack(sheets: dict[Path, Sheet], splits: dict[Path, str | None], root: Path)
 
 
 def absent_shards(paths: Collection[Path]) -> list[str]:
-    """Say which sets of files with names such as `train-00001-of-00003.parquet` are incomplete."""
-    sets: dict[tuple[Path, str, str], set[str]] = {}
+    """Say which sets of files such as `train-00001-of-00003.parquet` or `0001.parquet` are incomplete."""
+    sets: dict[tuple[Path, str, str | None], set[int]] = defaultdict(set)
     for path in paths:
         if match := SHARD.fullmatch(path.name):
-            sets.setdefault((path.parent, match[1], match[3]), set()).add(match[2])
-    return [
-        f"{int(count) - len(numbers):,} of the shards {name}*-of-{count} are missing; there are {some(sorted(numbers))}"
-        for (_, name, count), numbers in sets.items()
-        if len(numbers) < int(count)
-    ]
+            sets[path.parent, match["name"], match["count"]].add(int(match["number"]))
+    faults = []
+    for (_, name, count), numbers in sets.items():
+        expected = int(count) if count else max(numbers) - min(numbers) + 1
+        if absent := max(0, expected - len(numbers)):
+            faults.append(
+                f"{absent:,} of the shards {name}*.parquet are missing; there are the numbers {some(sorted(numbers))}"
+            )
+    return faults
 
 
 def _is_label_file(path: Path) -> bool:

@@ -205,6 +205,17 @@ def test_a_condition_on_a_missing_value_is_unknown(people, load):
         load(people, target="hired=yes")
 
 
+@pytest.mark.parametrize(
+    "ages",
+    [("012Y", "470M", "40 years", "90+"), ("Under 40", "39 or younger", "40 to 64", "more than 70")],
+)
+def test_ages_in_units_spans_and_words(people, load, ages):
+    people["age"] = ages * 50
+    assert load(people, group="age>=40").frame["group"].tolist() == [0, 0, 1, 1] * 50
+    with pytest.raises(UserError, match="both sides of 95"):
+        load(people, group="age>=95")
+
+
 def test_thousands_marks_are_read_or_asked_about(people, load):
     german = people.assign(skill=people["skill"].round().astype(int), pay=people["pay"].map("{:_.0f}".format))
     text = german.to_csv(index=False, sep=";").replace("_", ".")
@@ -284,10 +295,10 @@ def test_new_rows_that_contradict_the_runs_number_format_are_refused(people, loa
         NewRows.read(tmp_path / "new.csv", data_preset("csv"), schema).features()
 
 
-@pytest.mark.parametrize("key", [None, "id", "Unnamed: 0"])
+@pytest.mark.parametrize("key", [None, "id", "Unnamed: 0", "application"])
 def test_repeated_rows_stay_in_one_split_and_count_as_one_case(people, load, key):
     twice = pd.concat([people, people], ignore_index=True)
-    twice = twice.assign(**{key: twice.index}) if key else twice
+    twice = twice.assign(**{key: twice.index * 7 % 400}) if key else twice
     manifest = load(twice)
     assert manifest.frame["split"][:200].tolist() == manifest.frame["split"][200:].tolist()
     assert len(set(manifest.people)) == 200 and load(twice, repeats="chance").people is None

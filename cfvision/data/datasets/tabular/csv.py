@@ -1,5 +1,6 @@
 """A user's own table."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,13 +12,13 @@ import pandas as pd
 from cfvision.data.dataset import Samples
 from cfvision.data.datasets.tabular.encoding import identifies
 from cfvision.data.datasets.tabular.table import Loaded, TabularDataSet
-from cfvision.data.inputs.copies import repeats_beyond_chance
 from cfvision.data.manifest import Manifest
 from cfvision.data.reading.listing import absent_shards, label_files, stack
 from cfvision.data.reading.locating import first_bytes
 from cfvision.errors import UserError, fold
 from cfvision.utils.vocabulary import split_names
 
+BEYOND_CHANCE = 5
 MOST_REPEATED = 0.8  # Columns that determine each other repeat as much, with no row copied.
 BANK_MARKETING = {"duration", "pdays", "poutcome", "campaign"}
 GERMAN_CREDIT = (
@@ -53,8 +54,9 @@ class Csv(TabularDataSet):
         candidates = self.candidate_inputs(samples.table.drop(columns=["id", "split"]), manifest.schema, samples)
         columns = [values for values, named in candidates if named or not identifies(values, len(manifest))]
         inputs = pd.DataFrame({values.name: values.to_numpy() for values in columns})
+        inputs = _without_serial_numbers(inputs)
         repeated = int(inputs.duplicated().sum())
-        if not repeated or not (self.repeats or repeats_beyond_chance(inputs)):
+        if not repeated or not (self.repeats or _repeats_beyond_chance(inputs)):
             return manifest
         if not self.repeats and repeated > MOST_REPEATED * len(inputs):
             raise UserError(
@@ -75,3 +77,21 @@ class Csv(TabularDataSet):
         """All columns, by name. Bank Marketing's `duration` is left out: it is known only once a call's outcome is."""
         bank = BANK_MARKETING.issubset(name.lower() for name in columns)
         return sorted((name for name in columns if not (bank and name.lower() == "duration")), key=fold)
+
+
+def _without_serial_numbers(inputs: pd.DataFrame) -> pd.DataFrame:
+    """Leave out whole numbers that differ in every row, as a copy's does, if a measurement still tells cases apart."""
+    numbers = inputs.select_dtypes(float)
+    serial = [name for name, column in numbers.items() if column.is_unique and (column % 1 == 0).all()]
+    measured = numbers.drop(columns=serial).nunique() > max(20, len(inputs) / 10)
+    return inputs.drop(columns=serial) if measured.any() else inputs
+
+
+def _repeats_beyond_chance(inputs: pd.DataFrame) -> bool:
+    """Whether far more pairs of rows are equal than would be if the columns were independent."""
+
+    def equal_share(counts: pd.Series) -> float:
+        return float((counts * (counts - 1.0)).sum()) / max(1, len(inputs) * (len(inputs) - 1))
+
+    expected = math.prod(equal_share(column.value_counts(dropna=False)) for _, column in inputs.items())
+    return equal_share(inputs.value_counts(dropna=False)) > BEYOND_CHANCE * expected
