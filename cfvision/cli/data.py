@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         "people": survey.count_people(manifest),
         "small_cells": survey.small_cells(manifest),
         "notes": manifest.notes,
-        "terms": manifest.terms,
+        "terms": manifest.terms_of_use,
     }
     if not args.json:
         _print_labels(manifest, found)
@@ -92,7 +92,7 @@ def _print_labels(manifest: "Manifest", found: dict[str, Any]) -> None:
         names = [", ".join(f"{name}={cell[key]}" for key, name in labels.items()) + f" ({cell['n']})" for cell in cells]
         lines.append(f"{len(cells):,} cells have under {SMALL_CELL} samples, so their rates will be uncertain:")
         lines += [f"  {name}" for name in names[:5]] + ([f"  and {len(names) - 5:,} more"] if len(names) > 5 else [])
-    print(*lines, *(f"Note: {note}." for note in manifest.notes), *filter(None, [manifest.terms]), sep="\n")
+    print(*lines, *(f"Note: {note}." for note in manifest.notes), *filter(None, [manifest.terms_of_use]), sep="\n")
 
 
 def _print_images(images: dict[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""Settings: presets, the parts built from them, a run's identity, and migrations."""
+"""Settings: presets, the parts built from them, and migrations."""

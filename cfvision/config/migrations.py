@@ -127,7 +127,7 @@ def later_corrections(info: Settings, settings: Settings) -> list[str]:
             f"{where} was faulty" for where in parts if parts[where]["class_path"] in corrected and where not in sound
         ]
         labels = schema["classes"], [" ".join(values) for values in schema["group_values"]]
-        if any(len(set(map(label_key, own))) < len(own) for own in labels):
+        if any(len(set(map(label_key, names))) < len(names) for names in labels):
             faults.append("spellings of one label stayed apart")
     for code in schema.get("inputs", ()):
         named = re.fullmatch(r"(?i)partition|subset|is_?(test|train).*", code["name"])
@@ -161,13 +161,13 @@ def format_1_digest(stored: Settings, fingerprint: Settings, edits: Sequence[obj
     """The hash in which a table's run with this `config.yaml` would end, were its data and teacher those given."""
     settings = {name: value for name, value in stored.items() if name not in ("root", "pairs", "machine")}
     settings["rule_order"] = list(stored["rules"])
-    own_teacher = []
+    custom_teacher = []
     if stored["teacher"]:
         settings["teacher"] = {name: value for name, value in stored["teacher"].items() if name != "run"}
         names = [*stored["teacher"]["method"].split("+"), stored["teacher"]["backbone"] or ""]
         if not stored["teacher"]["run"] and any(map(is_yaml, names)):
-            own_teacher = [teacher]
-    return stable_hash(settings, fingerprint, *edits, *own_teacher)[:12]
+            custom_teacher = [teacher]
+    return stable_hash(settings, fingerprint, *edits, *custom_teacher)[:12]
 
 
 def _parts(settings: Settings) -> dict[str, Settings]:

@@ -195,15 +195,15 @@ def _schema(cls: Any) -> type[BaseModel]:
     return create_model(cls.__name__, __config__=STRICT, **fields)
 
 
-def part_identity(part: Settings, where: str, defaults: bool = False) -> Settings:
+def decisive_settings(part: Settings, where: str, defaults: bool = False) -> Settings:
     """A part's class and settings, but for those listed as `not_decisive`. Only `defaults` keeps the default ones.
 
-    So a new setting changes no identity. Whoever changes a part's results, through its code or through a default,
+    So a new setting changes no hash. Whoever changes a part's results, through its code or through a default,
     raises the `version` attribute of its class. That is 1 where the class has none.
     """
     exclude = set(getattr(part_class(part, where), "not_decisive", ()))
-    own = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=not defaults)
-    return {"class_path": part["class_path"]} | own
+    settings = arguments(part, where).model_dump(mode="json", exclude=exclude, exclude_defaults=not defaults)
+    return {"class_path": part["class_path"]} | settings
 
 
 def raised_versions(parts: dict[str, Settings]) -> dict[str, int]:

@@ -107,7 +107,7 @@ class DataSet(ABC):
     inject: Injection | None = None
     decision_maker: DecisionMaker | None = None
 
-    terms: ClassVar[str] = ""
+    terms_of_use: ClassVar[str] = ""
     published: ClassVar[bool] = False
     """Whether its files are as their authors published them, so that copies are known by their bytes."""
     editor: ClassVar[Settings] = {}
@@ -167,7 +167,7 @@ class DataSet(ABC):
             samples.inputs,
             schema,
             notes=samples.notes,
-            terms=self.terms,
+            terms_of_use=self.terms_of_use,
             face=None if self.inject else samples.face,
             editor={} if self.inject else self.editor,
             people=people.to_numpy(object),

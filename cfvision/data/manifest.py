@@ -139,7 +139,7 @@ class Manifest:
         twins: Edited inputs by role.
         extras: Further numbers per row that batches carry to terms, but never to the model.
         notes: What a reader of the results must know: drawn, injected, a subset.
-        terms: The data set's terms of use.
+        terms_of_use: Who made the data, and what it may be used for.
         face: Where the face is, in a data set of aligned faces.
         editor: The data set's own defaults for `cfvision fit-editor`.
         people: For each row, a name that it shares with the other rows of its person, and with copies of its image.
@@ -156,7 +156,7 @@ class Manifest:
     twins: dict[Role, Twins] = field(default_factory=dict)
     extras: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    terms: str = ""
+    terms_of_use: str = ""
     face: Ellipse | None = None
     editor: dict[str, Any] = field(default_factory=dict)
     people: NDArray[np.object_] | None = None

@@ -204,7 +204,7 @@ def _separate(images: Any, name: str) -> list[Image.Image | Path]:
     if isinstance(images, np.ndarray) and not (images.dtype.kind in "OU" and images.ndim == 1):
         return [Image.fromarray(_levels(image, name)) for image in _channels_last(images, name)]
     if isinstance(images, Iterable) and not isinstance(images, bytes | Mapping | pd.DataFrame | set):
-        return [image for at, own in enumerate(images) for image in _separate(own, f"{name}[{at}]")]
+        return [image for at, item in enumerate(images) for image in _separate(item, f"{name}[{at}]")]
     raise UserError(
         f"This run was trained on images, and {name} is of the type {type(images).__name__}. "
         "Give paths, PIL images, arrays or tensors, alone or in a list."

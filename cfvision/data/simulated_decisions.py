@@ -15,9 +15,9 @@ from scipy.special import log_softmax, softmax
 from cfvision.data.decisions import DECISION, PROBABILITIES, RELIABLE, DecisionMaker
 from cfvision.data.inputs.sources import ImageSource
 from cfvision.data.manifest import Manifest
+from cfvision.data.reading.columns import measurements
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import stable_seed
-from cfvision.utils.numbers import read_numbers
 from cfvision.utils.vocabulary import label_key
 
 FOLDS = 5
@@ -107,9 +107,9 @@ class _Fit:
 
         def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
             logs = log_softmax(self.inputs @ flat.reshape(shape), axis=1)
-            own = logs[np.arange(count), self.target]
-            pull = (1 / count + reward * np.exp(own))[:, None] * (np.exp(logs) - truth)
-            value = -own.mean() - reward @ np.exp(own) + RIDGE * flat @ flat / (2 * count)
+            of_truth = logs[np.arange(count), self.target]
+            pull = (1 / count + reward * np.exp(of_truth))[:, None] * (np.exp(logs) - truth)
+            value = -of_truth.mean() - reward @ np.exp(of_truth) + RIDGE * flat @ flat / (2 * count)
             return value, (self.inputs.T @ pull).ravel() + RIDGE * flat / count
 
         found = minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B")
@@ -140,18 +140,9 @@ def _set_by_group(inputs: np.ndarray, group: np.ndarray) -> np.ndarray:
     return np.asarray(np.all([np.ptp(inputs[group == code], axis=0) == 0 for code in np.unique(group)], axis=0))
 
 
-def _numbers(column: pd.Series) -> np.ndarray | None:
-    """A column as floats with NaN for empty cells, unless it holds words."""
-    try:
-        numbers = read_numbers(column.astype(str).astype(object).where(column.notna(), ""), "").to_numpy()
-    except UserError:
-        return None
-    return numbers if np.isfinite(numbers).any() and not np.isinf(numbers).any() else None
-
-
 def _encode(column: pd.Series, train: np.ndarray) -> np.ndarray:
     """Numbers with a flag for empty cells, or a flag for each word that occurs in training."""
-    if (numbers := _numbers(column)) is not None:
+    if (numbers := measurements(column)) is not None:
         return np.column_stack([np.nan_to_num(numbers), np.isnan(numbers)])
     words = column.astype(str).map(label_key).to_numpy(str)
     if len(levels := np.unique(words[train])) > MAX_LEVELS:
@@ -178,7 +169,7 @@ def _unreliable(manifest: Manifest, rule: str | None, inputs: np.ndarray, train:
         keys = column.astype(str).map(label_key)
         wanted = choose(label_key(value), keys.unique(), f"value of {name}")
         return (keys == wanted).to_numpy().reshape(shape), f"{name} is {value.strip()}"
-    if (numbers := _numbers(manifest.attributes[name])) is None:
+    if (numbers := measurements(manifest.attributes[name])) is None:
         raise UserError(f"{name} is not numeric. Write data.decision_maker.unreliable as {name}=VALUE.")
     mean = np.nanmean(numbers[train])
-    return np.less(np.asarray(_numbers(column)), mean).reshape(shape), f"{name} is below its mean, {mean:.4g}"
+    return np.less(np.asarray(measurements(column)), mean).reshape(shape), f"{name} is below its mean, {mean:.4g}"

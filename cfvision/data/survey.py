@@ -35,7 +35,7 @@ def describe_columns(manifest: Manifest) -> dict[str, str]:
                 positive = f"; {schema.positive_class} is positive"
             roles.append(f"the target: {some(schema.classes, LISTED_VALUES) or 'a number'}{positive}")
         if name in schema.group_columns:
-            values = dict.fromkeys(own[schema.group_columns.index(name)] for own in schema.group_values)
+            values = dict.fromkeys(group[schema.group_columns.index(name)] for group in schema.group_values)
             roles.append(f"the group: {some(values, LISTED_VALUES)}")
         if code := codes.get(name):
             if "categories" in code:
@@ -51,9 +51,9 @@ def small_cells(manifest: Manifest) -> list[dict[str, Any]]:
     """The group × target cells of the validation and test splits that are too small to measure well, empty ones too."""
     schema, cells = manifest.schema, []
     for split in SPLITS[1:]:
-        own = manifest.frame[(manifest.frame["split"] == split) & (manifest.frame["group"] >= 0)]
+        grouped = manifest.frame[(manifest.frame["split"] == split) & (manifest.frame["group"] >= 0)]
         counts = np.zeros((len(schema.groups), schema.outputs), int)
-        np.add.at(counts, (own["group"], own["target"] if schema.classes else 0), 1)
+        np.add.at(counts, (grouped["group"], grouped["target"] if schema.classes else 0), 1)
         for group, target in np.argwhere(counts < SMALL_CELL):
             labels = {"group": schema.groups[group], "target": schema.classes[target] if schema.classes else None}
             cells.append({"split": split, **labels, "n": int(counts[group, target])})

@@ -17,9 +17,8 @@ from cfvision.data.datasets.listed import ListedDataSet
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.reading.columns import codes_of
-from cfvision.diagnosis.attributes import read_labels, strata
 from cfvision.diagnosis.bound import bounds, conditions, count_answers
-from cfvision.diagnosis.ranking import rank
+from cfvision.diagnosis.ranking import rank, read_labels, strata
 from cfvision.errors import UserError, fold
 from cfvision.training.evaluation.outside import Subject
 from cfvision.training.evaluation.predictions import predictions_frame

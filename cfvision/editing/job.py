@@ -184,7 +184,7 @@ def describe_data(manifest: Manifest, role: str, attribute: str | None) -> dict[
         "role": role,
         "attribute": attribute,
         "data": manifest.name,
-        "terms": manifest.terms,
+        "terms": manifest.terms_of_use,
         "notes": list(manifest.notes),
         "target": manifest.schema.target,
         "group": ",".join(manifest.schema.group_columns),

@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from cfvision.config.settings import build, part_identity
+from cfvision.config.settings import build, decisive_settings
 from cfvision.data.batches.augment import model_inputs
 from cfvision.data.batches.loaders import evaluation_batch_size
 from cfvision.data.manifest import Schema
@@ -165,7 +165,7 @@ def _bare_model(config: RunConfig, image_size: int) -> tuple[Classifier, Tensor]
 
 def architecture(config: RunConfig) -> str:
     """The settings that decide a backbone's speed, as text. Its weights are not among them."""
-    settings = dict(part_identity(config.parts()["backbone"], "backbone"))
+    settings = dict(decisive_settings(config.parts()["backbone"], "backbone"))
     name = str(settings.pop("class_path")).rpartition(".")[2]
     if name == "Timm":
         name = settings.pop("model").partition(".")[0]

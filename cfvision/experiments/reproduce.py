@@ -54,5 +54,5 @@ def draw_pairs(plan: Plan, out: Path) -> None:
         manifest = plan.manifests.of(job.config)
         if isinstance(manifest.inputs, ImageSource) and "cf" in manifest.twins and len(manifest.twins["cf"].rows):
             pair_sheet(manifest, out / SHEET)
-            log.info(f"{out / SHEET} shows samples of the data, and is no part of the report. {manifest.terms}".strip())
+            log.info(f"{out / SHEET} shows samples, and is no part of the report. {manifest.terms_of_use}".strip())
             return

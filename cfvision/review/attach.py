@@ -45,7 +45,7 @@ def attach_data(path: Path, manifest: Manifest) -> tuple[Path, int]:
     is_free = not given.exists() or is_ours(given)
     listing = given if is_free and not (path / ATTACHED_LABELS).exists() else path / ATTACHED_LABELS
     write_guarded(listing, table_text(labels.reset_index()))
-    about = {"format": FORMAT, "data": manifest.name, "terms": manifest.terms, "target": schema.target}
+    about = {"format": FORMAT, "data": manifest.name, "terms": manifest.terms_of_use, "target": schema.target}
     if (info := about | {"group": ",".join(schema.group_columns)} | folder.info) != folder.info:
         write_json(path / INFO, info)
     if lacking.any() and (path / REVIEW).exists():

@@ -32,7 +32,7 @@ def draw_pairs(out: Path, count: int) -> None:
     rows = manifest.frame.index[plain & (manifest.frame["split"] == "test")]
     if not 1 <= count <= len(rows):
         raise UserError(f"--pairs is {count}, and must be from 1 to {len(rows):,}.")
-    about = {"format": FORMAT, "role": "cf", "attribute": "sex", "data": manifest.name, "terms": manifest.terms}
+    about = {"format": FORMAT, "role": "cf", "attribute": "sex", "data": manifest.name, "terms": manifest.terms_of_use}
     write_json(out / INFO, about | {"target": schema.target, "group": "sex", "recipe": {"editor": EDITOR}})
     records = []
     for number, row in enumerate(rows[:count]):

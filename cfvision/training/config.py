@@ -7,7 +7,15 @@ from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, Positiv
 
 from cfvision.config.migrations import upgrade_settings
 from cfvision.config.presets import Settings
-from cfvision.config.settings import STRICT, BelowOne, OpenShare, part_class, part_identity, raised_versions, validate
+from cfvision.config.settings import (
+    STRICT,
+    BelowOne,
+    OpenShare,
+    decisive_settings,
+    part_class,
+    raised_versions,
+    validate,
+)
 from cfvision.data.batches.augment import Augment
 from cfvision.models.outside.options import ModelOptions
 from cfvision.training.code import code_hash
@@ -157,10 +165,10 @@ class RunConfig(BaseModel):
     def identity(self) -> Settings:
         """The settings that decide the result and differ from their defaults, but for the precision."""
         own = self.model_dump(mode="json", exclude=NOT_DECISIVE | {"precision": True}, exclude_defaults=True)
-        parts = {where: part_identity(part, where) for where, part in self.parts().items()}
+        parts = {where: decisive_settings(part, where) for where, part in self.parts().items()}
         return own | parts | ({"rule_order": list(self.rules)} if len(self.rules) > 1 else {})
 
     def decisive(self) -> Settings:
         """All settings that decide the result, to say how two runs differ."""
-        parts = {where: part_identity(part, where, defaults=True) for where, part in self.parts().items()}
+        parts = {where: decisive_settings(part, where, defaults=True) for where, part in self.parts().items()}
         return self.model_dump(mode="json", exclude=NOT_DECISIVE) | parts | {"rule_order": list(self.rules)}

@@ -172,7 +172,7 @@ def _begin(folder: RunFolder, module: FairModule, manifest: Manifest, info: dict
     about = {
         "task": asdict(module.model.task),
         "part_versions": config.part_versions(),
-        "terms": manifest.terms,
+        "terms": manifest.terms_of_use,
         "reading": manifest.reading,
         **info,
         "notes": [*outside_notes(config), *manifest.notes],

@@ -67,8 +67,8 @@ def print_json(content: Any) -> None:
 def without_bars(*libraries: ModuleType) -> Iterator[None]:
     """Hide these libraries' bars for loading and saving, which would litter a job's log."""
     with ExitStack() as restore:
-        for own in (library.utils.logging for library in libraries):
-            if own.is_progress_bar_enabled():
-                own.disable_progress_bar()
-                restore.callback(own.enable_progress_bar)
+        for switches in (library.utils.logging for library in libraries):
+            if switches.is_progress_bar_enabled():
+                switches.disable_progress_bar()
+                restore.callback(switches.enable_progress_bar)
         yield

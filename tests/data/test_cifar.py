@@ -61,11 +61,11 @@ def test_corruption_follows_its_formula():
 def test_each_twin_changes_one_attribute(root, load):
     manifest = load("cifar10b", root)
     rows = np.arange(len(manifest))
-    own, cf, g = (source.reader(32)(rows).astype(float) for source in [manifest.inputs, *edited(manifest)])
-    spread = cf.std(axis=(1, 2, 3)) / own.std(axis=(1, 2, 3))
+    plain, cf, g = (source.reader(32)(rows).astype(float) for source in [manifest.inputs, *edited(manifest)])
+    spread = cf.std(axis=(1, 2, 3)) / plain.std(axis=(1, 2, 3))
     assert np.array_equal(spread > 1, manifest.frame["group"] == 1)
     sign = np.where(manifest.attributes["noise"] == "1", -1, 1)[:, None, None, None]
-    assert np.ptp(sign * (g - own), axis=0).max() == 0
+    assert np.ptp(sign * (g - plain), axis=0).max() == 0
     assert np.array_equal(manifest.twins["cf"].group, 1 - manifest.frame["group"])
 
 

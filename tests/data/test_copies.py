@@ -62,12 +62,12 @@ def test_a_teacher_is_checked_by_content_and_a_run_reopens_as_it_was(tmp_path, t
     assert "8 of this data's validation" in train("s", swapped, *student, run=command.error)
     assert "DEO" in train("s", renamed, *student)
 
-    predictions, own = tmp_path / "s" / "predictions.csv", tmp_path / "teacher.csv"
-    before = own.read_text()
-    assert "did not write" in command.error("predict", tmp_path / "s", tmp_path / "a", "--out", own)
+    predictions, labels = tmp_path / "s" / "predictions.csv", tmp_path / "teacher.csv"
+    before = labels.read_text()
+    assert "did not write" in command.error("predict", tmp_path / "s", tmp_path / "a", "--out", labels)
     for run in "s", "teacher":
-        command("predict", tmp_path / run, own, "--out", tmp_path / "out.csv")
-    assert own.read_text() == before and len(pd.read_csv(tmp_path / "out.csv")) == 40
+        command("predict", tmp_path / run, labels, "--out", tmp_path / "out.csv")
+    assert labels.read_text() == before and len(pd.read_csv(tmp_path / "out.csv")) == 40
     predictions.write_text("".join(predictions.read_text().splitlines(keepends=True)[:4]))
     assert "has 3 rows, and the run predicted 8" in command.error("audit", tmp_path / "s")
 

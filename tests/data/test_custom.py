@@ -188,7 +188,7 @@ def test_a_group_that_may_mean_unknown_needs_the_setting(custom, groups):
 def test_people_with_several_labels_are_split_near_the_shares_in_any_order(custom, sizes):
     rows = [f"{p}-{at}.png,c{at % 6},{'xy'[p % 2]},p{p}" for p, size in enumerate(sizes) for at in range(size)]
     one, other = (
-        custom(["image,label,region,person", *own]).frame.set_index("id")["split"] for own in (rows, rows[::-1])
+        custom(["image,label,region,person", *order]).frame.set_index("id")["split"] for order in (rows, rows[::-1])
     )
     assert one.to_dict() == other.to_dict()
     assert one.value_counts(normalize=True).to_dict() == pytest.approx(

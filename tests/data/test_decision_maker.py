@@ -87,7 +87,7 @@ def test_decisions_for_other_rows_or_the_other_class_are_doubted(tmp_path, shift
 
 def test_the_three_kinds_differ_as_named():
     settings = {"accurate": {}, "biased": {}, "inconsistent": {"unreliable": "glasses=1"}}
-    kinds = {kind: portraits(3000, simulate=kind, **own) for kind, own in settings.items()}
+    kinds = {kind: portraits(3000, simulate=kind, **options) for kind, options in settings.items()}
     frame, glasses = kinds["accurate"].frame, kinds["accurate"].attributes["glasses"] == "1"
     decided = {kind: manifest.extras["decision"] for kind, manifest in kinds.items()}
     deo = {kind: audit(frame, prediction=decided[kind])["deo"]["value"] for kind in kinds}
@@ -103,8 +103,8 @@ def test_hard_decisions_are_trusted_as_far_as_they_are_right_outside_the_test_sp
     truth = portraits().frame["target"]
     lines = [f"#{row},{truth[row] if row in (0, 1, 6) else 1 - truth[row]}" for row in (6, 0, 1, 2, 9)]
     manifest = recorded(tmp_path, "\n".join(["id,decision", *lines, "#3,NA", "other,1"]))
-    own = manifest.extras["decision_probabilities"][np.arange(10), truth]
-    assert own == pytest.approx([4 / 6, 4 / 6, 2 / 6, *[np.nan] * 3, 4 / 6, np.nan, np.nan, 2 / 6], nan_ok=True)
+    of_truth = manifest.extras["decision_probabilities"][np.arange(10), truth]
+    assert of_truth == pytest.approx([4 / 6, 4 / 6, 2 / 6, *[np.nan] * 3, 4 / 6, np.nan, np.nan, 2 / 6], nan_ok=True)
     assert "on 5 of 10 samples; 1 ids" in manifest.notes[-1]
 
 

@@ -112,7 +112,7 @@ def test_the_hubs_image_folder_and_a_folder_for_each_class_and_group(tmp_path, p
 def shards(photo):
     def write(folder, files, labels, names=(), path="{:06}.jpg"):
         folder.mkdir(parents=True, exist_ok=True)
-        features = {name: {"names": list(own), "_type": "ClassLabel"} for name, own in dict(names).items()}
+        features = {name: {"names": list(classes), "_type": "ClassLabel"} for name, classes in dict(names).items()}
         for name, numbers in zip(files, np.array_split(NUMBERS, len(files)), strict=True):
             images = []
             for number in numbers:

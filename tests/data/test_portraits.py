@@ -13,15 +13,15 @@ def test_the_causal_graph(load):
 
 def test_each_twin_changes_its_own_part_of_the_picture(load):
     manifest = load("portraits", samples=20)
-    own, cf, g = (
+    plain, cf, g = (
         source.reader(64)(np.arange(20)) for source in (manifest.inputs, *(t.edited for t in manifest.twins.values()))
     )
-    assert (own != cf)[:, 32:].any(axis=(1, 2, 3)).all()
-    assert (own != g).any(axis=(1, 2, 3)).all()
+    assert (plain != cf)[:, 32:].any(axis=(1, 2, 3)).all()
+    assert (plain != g).any(axis=(1, 2, 3)).all()
     mouth = np.s_[:, 40:44, 29:35]
-    assert np.array_equal(own[mouth], cf[mouth])
-    assert np.array_equal(own[:, :30], cf[:, :30])
-    assert np.array_equal(own[:, 24:42, 26:38], g[:, 24:42, 26:38])
+    assert np.array_equal(plain[mouth], cf[mouth])
+    assert np.array_equal(plain[:, :30], cf[:, :30])
+    assert np.array_equal(plain[:, 24:42, 26:38], g[:, 24:42, 26:38])
 
 
 def test_a_subsample_is_seeded_and_keeps_twins_with_their_samples(load):

@@ -6,8 +6,7 @@ import pytest
 
 from cfvision.audit import audit
 from cfvision.data.loading import data_preset, load_manifest
-from cfvision.diagnosis.attributes import strata
-from cfvision.diagnosis.ranking import NO_OVERLAP, rank
+from cfvision.diagnosis.ranking import NO_OVERLAP, rank, strata
 
 
 @pytest.fixture(scope="module")

@@ -144,7 +144,7 @@ def test_the_datasheet_of_a_hand_made_folder_has_its_terms_and_losses(make_folde
     load(path, {ids[3]: "+++"})
     command("review", "export", path, "--out", out := tmp_path / "out")
     sheet = (out / "DATASHEET.md").read_text(encoding="utf-8")
-    assert load_manifest(data_preset("celeba"), root).terms[:30] in sheet
+    assert load_manifest(data_preset("celeba"), root).terms_of_use[:30] in sheet
     assert "by group: 0: 0 of 1 (0.0%); 1: 1 of 2 (50.0%)" in sheet
 
 

@@ -28,7 +28,7 @@ class Augment(BaseModel):
 
     @model_validator(mode="after")
     def _one_spelling(self) -> "Augment":
-        if self.crop == 1:  # Both then give the same inputs, and must give a run the same identity.
+        if self.crop == 1:  # Both then give the same inputs, and must give a run the same hash.
             self.evaluation = "crop"
         return self
 

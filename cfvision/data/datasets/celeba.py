@@ -40,7 +40,7 @@ class CelebA(DataSet):
     """Forty attributes as 0 or 1, with the official split. A sample's id is its file name."""
 
     published = True
-    terms = "CelebA (Liu, Luo, Wang and Tang) is for non-commercial research only, and may not be redistributed."
+    terms_of_use = "CelebA (Liu, Luo, Wang and Tang) is for non-commercial research only, and may not be redistributed."
     editor: ClassVar[Settings] = {"keep": ["Smiling", "Young"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:

@@ -43,7 +43,7 @@ class Cifar10B(DataSet):
     download: bool = True
 
     published = True
-    terms = "CIFAR-10 is by Krizhevsky, Nair and Hinton, who ask that their technical report be cited."
+    terms_of_use = "CIFAR-10 is by Krizhevsky, Nair and Hinton, who ask that their technical report be cited."
 
     def __post_init__(self) -> None:
         recipe = self.inject or Injection()

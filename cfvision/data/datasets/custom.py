@@ -49,6 +49,7 @@ class Custom(ListedDataSet):
     blank_target: str | None = None
     edited_attribute: str | None = None
 
+    looks_for_people = True
     not_decisive = ("image", "folder", "suffix", "pattern", "edited_attribute")  # The fingerprint shows their effect.
 
     def settled(self, schema: Schema) -> "Custom":
@@ -67,10 +68,9 @@ class Custom(ListedDataSet):
             if len(repeated := listing.names[paths.duplicated()]):
                 raise UserError(f"{root} lists these images more than once: {some(repeated)}.")
         ids = table["id"].where(table["id"] != "", listing.names) if "id" in table else listing.names
-        others = table.drop(columns=labels)
-        split, _, source = self.given_splits(others, listing.split, root)
+        split, _, source = self.given_splits(table.drop(columns=labels), listing.split, root)
         reading = {"images": listing.about, "splits": source}
-        persons, doubts = self.person_columns(table if self.identity else others)
+        persons, doubts = self.person_columns(table, labels)
         people = find_people(table[persons], ids, split, root)
         if persons:
             reading["people"] = f"the column {' with '.join(persons)}"

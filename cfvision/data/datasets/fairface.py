@@ -42,7 +42,7 @@ class FairFace(DataSet):
     padding: float = 0.25
 
     published = True
-    terms = "FairFace (Kärkkäinen and Joo) is licensed CC BY 4.0."
+    terms_of_use = "FairFace (Kärkkäinen and Joo) is licensed CC BY 4.0."
 
     def read(self, root: Path | None, run_seed: int) -> Samples:
         def holds(place: Path) -> bool:

@@ -46,7 +46,7 @@ class LFW(DataSet):
     """Seventy-three attributes as 0 or 1. No person appears in two splits."""
 
     published = True
-    terms = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
+    terms_of_use = "LFW (Huang, Ramesh, Berg and Learned-Miller) holds news photographs, and is offered for research."
     editor: ClassVar[Settings] = {"keep": ["Smiling"]}
 
     def read(self, root: Path | None, run_seed: int) -> Samples:

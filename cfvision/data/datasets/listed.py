@@ -30,6 +30,8 @@ class ListedDataSet(DataSet):
 
     conditions: ClassVar[Mapping[str, str]] = {}
     """Conditions with a name of their own."""
+    looks_for_people: ClassVar[bool] = False
+    """Whether a column is taken to name people because of its name."""
 
     def condition(self, name: str) -> Condition | None:
         """The condition that a name stands for or spells."""
@@ -108,15 +110,15 @@ class ListedDataSet(DataSet):
             sources.append("the names of the files or folders")
         return split, column, ", and ".join(sources) or "the file gives none"
 
-    def person_columns(self, others: pd.DataFrame) -> tuple[list[str], list[str]]:
-        """The columns that name people, of a table less its labels; and the doubts about further ones."""
+    def person_columns(self, table: pd.DataFrame, labels: list[str]) -> tuple[list[str], list[str]]:
+        """The columns that name people, of which `labels` are none unless named; and the doubts about further ones."""
         if self.identity:
-            return [] if is_none(self.identity) else [choose(self.identity, others, "column of people")], []
+            return [] if is_none(self.identity) else [choose(self.identity, table, "column of people")], []
         columns, doubts = [], []
-        for name in person_columns(others):
-            if may_be_category(others[name]):
+        for name in person_columns(table.drop(columns=labels)) if self.looks_for_people else ():
+            if may_be_category(table[name]):
                 doubts.append(
-                    f"The column {name} may name people, or be a category: {some(others[name].unique())}. "
+                    f"The column {name} may name people, or be a category: {some(table[name].unique())}. "
                     f"Pass --data.identity {name} to keep each value in one split, or else --data.identity with "
                     "the column of people, or none."
                 )

@@ -198,7 +198,7 @@ class Portraits(DataSet):
     alpha: Share = 0.9
     visibility: PositiveFloat = 1.8
 
-    terms = "The portraits are drawn by cfvision's code, and show no real person."
+    terms_of_use = "The portraits are drawn by cfvision's code, and show no real person."
     side_information = ()
     editor: ClassVar[Settings] = {"size": 32, "keep": ["hair", "smiling"]}
 

@@ -84,17 +84,18 @@ def encode_groups(
     columns: pd.DataFrame, orders: Mapping[str, Sequence[str]], missing: Collection[str] | None, notes: list[str]
 ) -> tuple[Codes, list[list[str]]]:
     """Number the combinations of these columns that occur, and give each one's values. With a gap, a row gets -1."""
-    encoded = []
-    for name, column in columns.items():
+    codes, names = np.empty(columns.shape, np.int64), []
+    for at, (name, column) in enumerate(columns.items()):
         nulls = unknown_groups(list(column.unique()), str(name), missing, "--data.missing")
-        encoded.append(encode(column, orders.get(str(name), ()), nulls, notes))
-    codes, group = np.stack([own for own, _ in encoded], axis=1), np.full(len(columns), MISSING, np.int64)
+        codes[:, at], labels = encode(column, orders.get(str(name), ()), nulls, notes)
+        names.append(labels)
     known = (codes != MISSING).all(axis=1)
     combinations, inverse = np.unique(codes[known], axis=0, return_inverse=True)
     if not 2 <= len(combinations) <= MAX_GROUPS:
         raise UserError(f"The group {','.join(columns)} has {len(combinations):,} values; it needs 2 to {MAX_GROUPS}.")
+    group = np.full(len(columns), MISSING, np.int64)
     group[known] = inverse.reshape(-1)
-    return group, [[names[code] for (_, names), code in zip(encoded, row, strict=True)] for row in combinations]
+    return group, [[names[at][code] for at, code in enumerate(row)] for row in combinations]
 
 
 def is_missing(column: pd.Series, missing: Collection[str] | None = None) -> pd.Series:
@@ -123,6 +124,20 @@ def numbers(column: pd.Series, where: object, of_inputs: bool = False) -> np.nda
         line = huge.idxmax()
         raise UserError(f"{where}, line {line}: {column.name} is {column[line]!r}, beyond the limit of {LARGEST:g}.")
     return parsed.to_numpy(float)
+
+
+def measurements(column: pd.Series) -> np.ndarray | None:
+    """A column of any type as floats, if it holds some numbers and nothing else."""
+    try:
+        values = numbers(as_cells(column), column.name)
+    except UserError:
+        return None
+    return None if np.isnan(values).all() else values
+
+
+def as_cells(column: pd.Series) -> pd.Series:
+    """A column of any type as text, which is empty where it has no value."""
+    return column.astype(str).astype(object).where(column.notna(), "")
 
 
 def categories(column: pd.Series) -> pd.Series:

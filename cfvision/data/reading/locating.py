@@ -70,7 +70,7 @@ def has_column(folder: Path, column: str) -> bool:
     """Whether a folder holds a hub copy with this column."""
     from cfvision.data.reading.shards import column_names
 
-    return any(column in column_names(min(own.glob("train*.parquet"))) for own in hub_folders(folder))
+    return any(column in column_names(min(place.glob("train*.parquet"))) for place in hub_folders(folder))
 
 
 def read_hub_copy(folders: list[Path], splits: set[str]) -> Listing:

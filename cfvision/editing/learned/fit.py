@@ -144,7 +144,7 @@ def _begin(folder: EditorFolder, data: TrainingSet, samples: pd.DataFrame, devic
             values=manifest.schema.groups,
             kept=data.kept,
             data=manifest.name,
-            terms=manifest.terms,
+            terms=manifest.terms_of_use,
             notes=list(manifest.notes),
             settings=data.settings,
             precision="bf16-mixed" if prefers_bfloat16(device) else "32-true",

@@ -91,7 +91,7 @@ def audit_model(
         pictures = pair_pictures(manifest, subject.preprocessing) if photographs else None
         encoded = encode(frame, **schema_keywords(schema) | keywords)
         table = with_data_columns(frame, keywords)
-        folder.write(result, encoded, table, about["name"], Gallery(pictures, manifest.terms))
+        folder.write(result, encoded, table, about["name"], Gallery(pictures, manifest.terms_of_use))
     return result
 
 

@@ -53,7 +53,7 @@ class AcsIncome(TabularDataSet):
 
     file: str | None = None
 
-    terms = "US Census Bureau, American Community Survey; task by Ding, Hardt, Miller and Schmidt (2021)."
+    terms_of_use = "US Census Bureau, American Community Survey; task by Ding, Hardt, Miller and Schmidt (2021)."
     usual_inputs = ACS_INPUTS
     conditions = {"white": "RAC1P=1", ACS_LABEL: "PINCP>50000"}  # noqa: RUF012
     related = (("MAR", "RELP", "RELSHIPP"),)
@@ -86,7 +86,7 @@ class Adult(TabularDataSet):
 
     columns: Names = ADULT_INPUTS.replace("workclass", "workclass,fnlwgt") + ",income"
 
-    terms = "Becker and Kohavi (1996), UCI Machine Learning Repository, CC BY 4.0."
+    terms_of_use = "Becker and Kohavi (1996), UCI Machine Learning Repository, CC BY 4.0."
     usual_inputs = tuple(ADULT_INPUTS.split(","))
     related = (("education", "education-num"), ("marital-status", "relationship"), ("sex", "relationship"))
 
@@ -113,7 +113,7 @@ class Compas(TabularDataSet):
 
     all_rows: bool = False
 
-    terms = "ProPublica (Angwin, Larson, Mattu and Kirchner, 2016). Records of real people: for research only."
+    terms_of_use = "ProPublica (Angwin, Larson, Mattu and Kirchner, 2016). Records of real people: for research only."
     usual_inputs = (
         *("sex", "age", "age_cat", "race", "c_charge_degree"),
         *("juv_fel_count", "juv_misd_count", "juv_other_count", "priors_count"),
@@ -134,7 +134,7 @@ class Compas(TabularDataSet):
 class Employees(TabularDataSet):
     """Employees' records. `hourly_rate` is `EmpHourlyRate` with its range, 30 to 100, taken to [0, 1]."""
 
-    terms = "IABAC, the INX Future Inc. case study. The company is fictional."
+    terms_of_use = "IABAC, the INX Future Inc. case study. The company is fictional."
     conditions = {  # noqa: RUF012
         "age_50_plus": "Age>=50",
         "manager": "EmpJobRole~Manager",
@@ -162,7 +162,7 @@ class Loans(TabularDataSet):
     repaid loans and 8% of the others. `RealEstate` and `Recession` are computed from it.
     """
 
-    terms = "Li, Mickel and Taylor (2018), from records of the US Small Business Administration."
+    terms_of_use = "Li, Mickel and Taylor (2018), from records of the US Small Business Administration."
     usual_inputs = (*SBA_NUMBERS, *SBA_FLAGS)
     codes = ("UrbanRural", "NAICS", "ApprovalFY")
     conditions = {"urban": "UrbanRural=1"}  # noqa: RUF012
@@ -195,7 +195,7 @@ class Synthetic(TabularDataSet):
     variant: Annotated[int, Field(ge=0, lt=len(VARIANTS))] = 0
     rows: Annotated[int, Field(ge=100, le=1_000_000)] = 40_000
 
-    terms = "Drawn by cfvision, after the recipe of Troxell, Roemer and Montúfar (2026)."
+    terms_of_use = "Drawn by cfvision, after the recipe of Troxell, Roemer and Montúfar (2026)."
     usual_inputs = tuple(f"x{number}" for number in range(FEATURES))
 
     def load(self, root: Path | None) -> Loaded:

@@ -82,8 +82,6 @@ class TabularDataSet(ListedDataSet):
     """The model's columns; all of them if this is empty."""
     codes: ClassVar[tuple[str, ...]] = ()
     """Columns of numbers that are categories."""
-    looks_for_people: ClassVar[bool] = False
-    """Whether a column is taken to name people because of its name."""
     related: ClassVar[Sequence[tuple[str, ...]]] = ()
     """Sets of columns that give each other away. If one is the target, none is an input."""
 
@@ -113,9 +111,7 @@ class TabularDataSet(ListedDataSet):
         keys = keys.where(keys != "", "row " + rows)
         split, column, source = self.given_splits(table.drop(columns=labels), loaded.split, where)
         reading = {"splits": source}
-        persons, doubts = list[str](), list[str]()
-        if self.identity or self.looks_for_people:
-            persons, doubts = self.person_columns(table if self.identity else table.drop(columns=labels))
+        persons, doubts = self.person_columns(table, labels)
         if not self.identity and "id" in table and not person_keys(keys, rows).is_unique:
             persons.append("id")  # An id that repeats is a person's, and not the row's.
         people = find_people(table.assign(id=keys)[persons], rows, split, where)
@@ -203,15 +199,14 @@ class TabularDataSet(ListedDataSet):
         candidates, named = self._candidates(list(table), schema.target, schema.group_columns)
         categorical = self._categorical(table.columns)
         for name in candidates:
-            if name in named or name not in samples.person_columns:
-                cells = table[name]
-                if name not in categorical and holds_numbers(cells) and not is_missing(cells).all():
-                    yield (
-                        pd.Series(numbers(cells, samples.where, of_inputs=True), cells.index, name=name),
-                        name in named,
-                    )
-                else:
-                    yield categories(cells), name in named
+            if name in samples.person_columns and name not in named:
+                continue
+            cells = table[name]
+            if name in categorical or not holds_numbers(cells) or is_missing(cells).all():
+                values = categories(cells)
+            else:
+                values = pd.Series(numbers(cells, samples.where, of_inputs=True), cells.index, name=name)
+            yield values, name in named
 
     def usual(self, columns: Sequence[str]) -> Sequence[str]:
         """The candidates for inputs, among a file's columns."""
