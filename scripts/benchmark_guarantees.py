@@ -65,7 +65,7 @@ def thresholds(path: Path, eps: float) -> pd.DataFrame:
     identity = LinearRegression().fit([[0], [1]], [0, 1])
     for constraint, name in ("parity", "demographic_parity"), ("equalized_odds", "equalized_odds"):
         ours = Thresholds(constraint, eps)  # type: ignore[arg-type]
-        ours.setup(Task(**folder.info()["task"] | {"schema": folder.schema()}))
+        ours.setup(Task(**folder.record.task | {"schema": folder.schema()}))
         ours.fit(outputs, batch)
         peer = ThresholdOptimizer(estimator=identity, constraints=name, prefit=True, predict_method="predict")
         peer.fit(outputs.logits.diff().numpy(), batch.target.numpy(), sensitive_features=batch.group.numpy())

@@ -87,6 +87,7 @@ def test_every_command_follows_a_replaced_file_a_review_and_an_export(study, com
     command("export", run, "--out", "share/model.pt2")
     card = (tmp_path / "share/model.md").read_text()
     assert re.search(r"\| CD +\| +16\.0%", card) and re.search(r"\| Placebo +\| +4\.0%", card)
+    assert "not clearly more" in card
 
     before = command.json("audit", run)
     command("review", "export", "pairs", "--out", "benchmark")

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from cfvision.config.presets import Settings
-from cfvision.errors import UserError
+from cfvision.config.presets import Settings, flatten
+from cfvision.errors import UserError, choose
 
 WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".onnx", ".pt2")
@@ -16,6 +16,10 @@ MODEL_OPTIONS = {
     "interpolation": ("NAME", "nearest, bilinear, bicubic or lanczos"),
     "mean": ("R,G,B", "its normalisation, on a scale from 0 to 1"),
     "std": ("R,G,B", "likewise"),
+    "bgr": ("true|false", "it takes blue first"),
+    "channels_last": ("true|false", "it takes (n, height, width, channels), where its file does not say"),
+    "transform": ("MODULE.NAME", "your own function from a PIL image to the model's input, in place of all the above"),
+    "output": ("NAME", "which of several outputs holds the scores"),
     "prefix": ("TEXT", "what stands before the network's own names in --weights"),
     "multi_label": ("true|false", "each output has a sigmoid of its own"),
     "probabilities": ("true|false", "the outputs are probabilities, and not logits"),
@@ -24,10 +28,13 @@ CLASSES_HELP = "the class of each of the model's outputs, in its order; or OUTPU
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, summary: str = MODEL_HELP) -> argparse._ArgumentGroup:
-    """Add `--model`, `--weights` and `--model.*`. The command adds `--classes`."""
+    """Add `--model`, `--weights`, `--prompts` and `--model.*`. The command adds `--classes`."""
     group = parser.add_argument_group("for a model of your own")
     group.add_argument("--model", metavar="MODEL", help=summary)
     group.add_argument("--weights", type=Path, metavar="FILE", help="a state dict, checkpoint or safetensors file")
+    group.add_argument(
+        "--prompts", nargs="+", action="extend", metavar="CLASS=TEXT", help="for CLIP or SigLIP, a text for each class"
+    )
     for name, (metavar, text) in MODEL_OPTIONS.items():
         flags = dict.fromkeys([f"--model.{name.replace('_', '-')}", f"--model.{name}"])
         group.add_argument(*flags, dest=f"model_{name}", metavar=metavar, help=text)
@@ -46,7 +53,7 @@ def model_options(args: argparse.Namespace) -> Settings:
     for name in "mean", "std":
         if given[name] and "," in given[name]:
             given[name] = [value.strip() for value in given[name].strip("[]()").split(",")]
-    given |= {"weights": args.weights, "classes": args.classes}
+    given |= {"weights": args.weights, "classes": args.classes, "prompts": args.prompts}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -69,6 +76,11 @@ def model_settings(args: argparse.Namespace, source: Path | None) -> Settings:
         raise UserError("Name the data to measure the model on, with --data. `cfvision list data` shows the choices.")
     overrides = parse_overrides(words)
     data = overrides.pop("data", {})
+    for name in flatten(overrides):
+        if not name.startswith("machine.") and name != "image_size":
+            choose(f"--{name}", [f"--model.{option}" for option in MODEL_OPTIONS], "option")
+    if not isinstance(data, dict):
+        raise UserError("Name the data with --data NAME.")
     chosen = {name: getattr(args, name) for name in ("root", "target", "group", "seed")} | {"pairs": args.pairs or None}
     return overrides | {f"data.{name}": value for name, value in data.items()} | chosen | model_options(args)
 
@@ -82,7 +94,7 @@ def require_no_model(args: argparse.Namespace, source: Path | None) -> Path:
         raise UserError(
             f"{source} is a model, so name some data for it: cfvision {args.command} --model {model} --data NAME"
         )
-    stray = [f"--{name}" for name in ("data", "seed", "weights") if getattr(args, name) is not None]
+    stray = [f"--{name}" for name in ("data", "seed", "weights", "prompts") if getattr(args, name) is not None]
     stray += [f"--model.{name}" for name in MODEL_OPTIONS if getattr(args, f"model_{name}") is not None]
     stray += [word for word in args.overrides if word.startswith("--data.")]
     if stray:

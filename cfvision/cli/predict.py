@@ -32,24 +32,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cfvision.cli.outputs import require_replaceable, write_output
     from cfvision.training.folder import RunFolder
+    from cfvision.utils.guard import require_replaceable, write_guarded
     from cfvision.utils.tables import table_text
 
     if args.white is not None and args.white < 1:
         raise UserError(f"--data.white is {args.white}, and must be at least 1.")
     folder = RunFolder(args.run).require_finished()
     if args.out:
-        if args.out.resolve() in map(Path.resolve, folder.records):
-            raise UserError(f"--out would overwrite {args.out}, which is part of the run. Choose another file.")
-        require_replaceable(args.out, args.overwrite, args.inputs)
+        require_replaceable(args.out, overwrite=args.overwrite, inputs=[*args.inputs, *folder.records])
 
     from cfvision.training.trained import load_run
 
     trained = load_run(args.run)
     table = _for_images(args, trained) if trained.model.task.images else _for_rows(args, trained)
     if args.out:
-        write_output(args.out, table_text(table).encode())
+        write_guarded(args.out, table_text(table), args.overwrite, loose=True)
         log.info(f"The predictions are in {args.out}.")
     if args.json:
         print_json({"predictions": table.to_dict("records")})

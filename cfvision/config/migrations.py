@@ -91,6 +91,10 @@ def upgrade_info(info: Settings) -> Settings:
     if "unreviewed" not in info.setdefault("data", {}):  # Up to 0.5.0, only the notes said so.
         notes = " ".join(note.partition("(test split)")[0] for note in info.get("pair_notes", ()))
         info["data"]["unreviewed"] = "not reviewed" in notes or "still undecided" in notes
+    if "outside_notes" not in info:
+        info["outside_notes"] = [
+            note for note in info.get("notes", ()) if note.startswith("cfvision cannot check what")
+        ]
     return info
 
 

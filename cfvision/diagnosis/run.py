@@ -59,7 +59,7 @@ def diagnose(run: Path | str, pairs: Sequence[Path] = (), root: Path | None = No
         raise UserError(f"A diagnosis explains DEO, which needs classes, and the target {schema.target} is a number.")
     trained = TrainedModel.load(run)
     manifest, notes = _manifest(folder, trained, pairs, root)
-    if manifest.fingerprint["pairs"] == folder.info()["fingerprint"]["pairs"]:
+    if manifest.fingerprint["pairs"] == folder.record.fingerprint["pairs"]:
         frame = folder.read_predictions("test")
     else:
         test = manifest.take(manifest.rows("test"))

@@ -65,7 +65,7 @@ def beside_reference(bench: Bench) -> Findings:
     data = FairDataModule.from_config(config, run_manifest(config))
     _ = data.manifest.fingerprint, data.readers
     once = watch.read() / len(data.manifest)
-    precision = train(config, bench.folder / "run", data.manifest).info()["precision"]
+    precision = train(config, bench.folder / "run", data.manifest).record.precision
     timed = json.loads(notes.read_text(encoding="utf-8"))
     pair, waiting = timed["seconds"] / (timed["steps"] * batch_size), timed["waiting"] / timed["seconds"]
     yield Figure("ours", f"cfvision, batches of {batch_size} pairs, {precision}", 1 / pair, "pairs/s")

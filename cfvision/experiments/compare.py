@@ -63,7 +63,7 @@ def compare(
     found = compare_encoded(ours, theirs)
     if found.pairs and not all(runs):
         found.notes.append("Predictions do not record their edits. CD compares the models only if both saw the same.")
-    elif found.pairs and len({run.info()["fingerprint"]["pairs"] for run in runs if run}) > 1:
+    elif found.pairs and len({run.record.fingerprint["pairs"] for run in runs if run}) > 1:
         found.notes.append("The runs were given different pairs, so a difference in CD may come from the edits.")
     result = {
         "format": FORMAT,

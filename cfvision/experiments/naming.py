@@ -91,10 +91,10 @@ class RunNames:
         for path in sorted(self.runs.glob("*/config.yaml")):
             try:
                 folder = RunFolder(path.parent)
-                if (info := folder.info())["format"] == 1:
+                if folder.record.format == 1:
                     stored = read_yaml(path)
                     config = RunConfig.stored(stored)
-                    config.precision = info["precision"]
+                    config.precision = folder.record.precision
                     found.setdefault(_settings_hash(config, folder.part_versions()), {})[path.parent.name] = stored
             except UserError:  # Another table's run, whose own classes cannot be imported here.
                 continue
@@ -112,8 +112,8 @@ def begun_precisions(out: Path) -> dict[Row | None, str]:
     begun: dict[Row | None, str] = {}
     for cell in plan["cells"]:
         row, folder = (cell["data"], cell["method"]), RunFolder(out / plan["runs"] / cell["run"])
-        if row not in begun and folder.started and (info := folder.info())["task"]["images"]:
-            begun[row] = info["precision"]
+        if row not in begun and folder.started and folder.record.task["images"]:
+            begun[row] = folder.record.precision
     if begun:
         begun[None] = mode(begun.values())
     return begun

@@ -343,7 +343,7 @@ class Results:
         bounded = [bounded_figure(name) for name in achieved["val"] if bound_split(name) == "val"]
         parts |= {f"val.{name}": achieved["val"].get(name) for name in bounded}
         parts = {name: value for name, value in parts.items() if not _is_end(name, parts)}
-        return metrics | parts | audit_flags(result) | {PRECISION: self.folder(run).info().get("precision")}
+        return metrics | parts | audit_flags(result) | {PRECISION: self.folder(run).record.precision}
 
 
 def read_plan(out: Path) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from cfvision.models.task import Task
 from cfvision.utils.files import stable_hash
 from cfvision.utils.terminal import log
 
-OPTIONS = ("weights", "prefix", "classes", "multi_label", "size", "mean", "std")
+OPTIONS = ("weights", "prefix", "classes", "multi_label", "size", "mean", "std", "bgr")
 GENERAL_PURPOSE = 1000  # A model with this many outputs, as ImageNet gives it, was not trained for the user's task.
 
 
@@ -43,6 +43,7 @@ class Imported(Backbone):
         size: The side that it was trained at.
         mean: Its normalisation, if not the one on record.
         std: Likewise.
+        bgr: It takes blue first.
         keep_head: False starts with a new head, whatever the classes.
         lora_rank: If above 0, freeze the weights and train LoRA adapters of this rank.
         lora_alpha: The adapters' scale, times the rank.
@@ -70,6 +71,7 @@ class Imported(Backbone):
         size: Side | None = None,
         mean: Mean | None = None,
         std: Deviation | None = None,
+        bgr: bool | None = None,
         keep_head: bool = True,
         frozen: bool = False,
         lora_rank: NonNegativeInt = 0,
@@ -78,9 +80,8 @@ class Imported(Backbone):
     ) -> None:
         super().__init__(frozen)
         self.model, self.described, self.content, self.keep_head = model, architecture, content, keep_head
-        self.options = ModelOptions(
-            weights=weights, prefix=prefix, classes=classes, multi_label=multi_label, size=size, mean=mean, std=std
-        )
+        fed: dict[str, Any] = {"size": size, "mean": mean, "std": std, "bgr": bgr}
+        self.options = ModelOptions(weights=weights, prefix=prefix, classes=classes, multi_label=multi_label, **fed)
         self.lora = {"r": lora_rank, "lora_alpha": lora_alpha, "target_modules": list(lora_layers)}
         self.head_start: tuple[Tensor, Tensor] | None = None
 
@@ -150,6 +151,7 @@ class Imported(Backbone):
         if self.keep_head and saved.outputs and (comparable or given is not None):
             try:
                 classes = match_classes(saved.labels, saved.outputs, task.schema.classes, given, saved.multi_label)
+                classes.require_settled()
             except UserError as error:
                 raise UserError(f"{error} To train a new head, pass --backbone.keep_head false.") from None
             if last is not None and (rows := classes.rows(last)):
@@ -180,9 +182,9 @@ def _preset(model: str, options: str, stamps: tuple[object, ...]) -> Settings:
     """A table resolves many runs of one model, whose weights are hashed again only if their files' `stamps` change."""
     given = ModelOptions.model_validate_json(options)
     saved = find_saved(model, given)
-    own = {"class_path": "cfvision.models.Imported", "model": model}
+    named = {"class_path": "cfvision.models.Imported", "model": model}
     preset: Settings = {
-        "backbone": own | {"architecture": _architecture(saved), "content": saved.digest},
+        "backbone": named | {"architecture": _architecture(saved), "content": saved.digest},
         "optimizer": {"backbone_scale": 0.3 if saved.batch_norm else 0.02},
     }
     if given.size or 0 < saved.outputs < GENERAL_PURPOSE:

@@ -3,8 +3,10 @@
 import gc
 import multiprocessing
 import os
+import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -94,10 +96,22 @@ class RunCheckpoint(Checkpoint):
         return bool(self.patience and self._epochs_since_best() >= self.patience)
 
 
-def run_loggers(config: RunConfig, folder: RunFolder) -> list[Logger]:
-    """TensorBoard's logger, and those of the settings."""
+@contextmanager
+def run_loggers(config: RunConfig, folder: RunFolder) -> Iterator[list[Logger]]:
+    """TensorBoard's logger, and those of the settings. Lightning leaves a W&B run open, and the next would join it."""
+
+    def wandb_run() -> Any:
+        return getattr(sys.modules.get("wandb"), "run", None)
+
+    callers = wandb_run()
     tensorboard = TensorBoardLogger(folder.path, name="logs", version="", default_hp_metric=False)
-    return [tensorboard, *(construct(part, Logger, "loggers") for part in config.loggers)]
+    failed = True
+    try:
+        yield [tensorboard, *(construct(part, Logger, "loggers") for part in config.loggers)]
+        failed = False
+    finally:
+        if wandb_run() not in (None, callers):
+            wandb_run().finish(exit_code=int(failed))
 
 
 def fit(

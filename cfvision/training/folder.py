@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import yaml
@@ -44,7 +44,8 @@ class RunRecord(BaseModel, extra="allow", frozen=True):
         terms: The data set's terms of use.
         reading: How the data's files were read, by topic.
         notes: What a reader of its results must know.
-        pair_notes: The same for its pairs.
+        outside_notes: Those of the notes that concern models from outside, and hold wherever its model is used.
+        pair_notes: The notes on its pairs.
         reviews: The state of each pair folder's review.
         data: What was known of its pairs' quality.
         versions: Those of Python and the libraries.
@@ -53,11 +54,12 @@ class RunRecord(BaseModel, extra="allow", frozen=True):
     format: int
     task: dict[str, Any]
     fingerprint: dict[str, str]
-    precision: str = "float32"
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
     part_versions: dict[str, Any] = {}
     terms: str = ""
     reading: dict[str, str] = {}
     notes: list[str] = []
+    outside_notes: list[str] = []
     pair_notes: list[str] = []
     reviews: dict[str, Any] = {}
     data: dict[str, Any] = {}
@@ -112,11 +114,8 @@ class RunFolder:
     @cached_property
     def record(self) -> RunRecord:
         """`run.json`, read and migrated once."""
-        return validate(RunRecord, self.info(), str(self.path / "run.json"))
-
-    def info(self) -> dict[str, Any]:
-        """`run.json`: the task, the data's fingerprint and notes, and library versions."""
-        return upgrade_info(read_versioned(self.path / "run.json", FORMAT))
+        path = self.path / "run.json"
+        return validate(RunRecord, upgrade_info(read_versioned(path, FORMAT)), str(path))
 
     def settings(self) -> Settings:
         """`config.yaml`: the resolved settings."""

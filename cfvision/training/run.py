@@ -82,10 +82,11 @@ def train(
     shared = RunFolder(trained_in) if trained_in and RunFolder(trained_in).finished else folder
     start = folder.checkpoint if folder.checkpoint.exists() else shared.checkpoint
     images = module.model.task.images
-    precision = folder.info()["precision"] if folder.started else pick_precision(config, device, images)
+    precision = folder.record.precision if folder.started else pick_precision(config, device, images)
     if not leads:
         _train_teacher(module, manifest, teacher)
-        fit(module, data, folder, start, device, precision, run_loggers(config, folder))
+        with run_loggers(config, folder) as loggers:
+            fit(module, data, folder, start, device, precision, loggers)
         return folder
     with exclusively(folder.path):
         _require_same(folder, config, fingerprint)
@@ -97,17 +98,17 @@ def train(
             with atomic(folder.checkpoint) as partial:
                 shutil.copyfile(start, partial)
         _train_teacher(module, manifest, teacher)
-        loggers = run_loggers(config, folder)
-        history = fit(module, data, folder, folder.checkpoint, device, precision, loggers)
-        write_table(folder.path / "history.csv", pd.DataFrame(history).astype({"epoch": int}))
-        model = module.model.to(device)
-        frozen = model if module.method.can_cache_features(config) else None
-        readers = data.serve(False, config.seed, frozen).maker.readers
-        tested = _finish(folder, config, module.method, manifest, readers)
-        steps = len(history) * len(data.batches.sampler)
-        for logger in loggers:
-            logger.log_metrics({f"test/{name}": value for name, value in tested.items()}, steps)
-            logger.finalize("success")
+        with run_loggers(config, folder) as loggers:
+            history = fit(module, data, folder, folder.checkpoint, device, precision, loggers)
+            write_table(folder.path / "history.csv", pd.DataFrame(history).astype({"epoch": int}))
+            model = module.model.to(device)
+            frozen = model if module.method.can_cache_features(config) else None
+            readers = data.serve(False, config.seed, frozen).maker.readers
+            tested = _finish(folder, config, module.method, manifest, readers)
+            steps = len(history) * len(data.batches.sampler)
+            for logger in loggers:
+                logger.log_metrics({f"test/{name}": value for name, value in tested.items()}, steps)
+                logger.finalize("success")
     return folder
 
 
@@ -133,7 +134,7 @@ def _require_same(folder: RunFolder, config: RunConfig, fingerprint: dict[str, s
         folder.require_vacant()
         return
     _require_same_settings(folder, config)
-    stored = folder.info()["fingerprint"]
+    stored = folder.record.fingerprint
     if changed := [name for name in stored | fingerprint if stored.get(name) != fingerprint.get(name)]:
         hint = " To measure it on new pairs, use `cfvision audit RUN --pairs DIR`." if changed == ["pairs"] else ""
         raise UserError(f"{folder.path} holds a run with other {' and '.join(changed)}. Choose another --out.{hint}")
@@ -144,7 +145,7 @@ def _require_same_settings(folder: RunFolder, config: RunConfig) -> None:
     if not (folder.path / "config.yaml").exists():
         return
     stored = RunConfig.stored(folder.settings())
-    stored.precision = "auto" if config.precision == "auto" else folder.info()["precision"]
+    stored.precision = "auto" if config.precision == "auto" else folder.record.precision
     if stored.identity() != config.identity() or stored.precision != config.precision:
         changed = differences(stored.decisive(), config.decisive())
         raise UserError(
@@ -168,14 +169,15 @@ def _begin(folder: RunFolder, module: FairModule, manifest: Manifest, info: dict
             leftover.unlink()
     if (folder.path / "samples.csv").exists():
         return
-    config = module.config
+    config, outside = module.config, outside_notes(module.config)
     about = {
         "task": asdict(module.model.task),
         "part_versions": config.part_versions(),
         "terms": manifest.terms_of_use,
         "reading": manifest.reading,
         **info,
-        "notes": [*outside_notes(config), *manifest.notes],
+        "notes": [*outside, *manifest.notes],
+        "outside_notes": outside,
         "pair_notes": pair_notes(manifest, config.image_size),
         "reviews": review_states(config.pairs),
         "data": pair_quality(manifest),

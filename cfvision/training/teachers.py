@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 import torch
@@ -17,7 +18,7 @@ from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Linear
 from cfvision.models.imported import OPTIONS, Imported, imported_preset, teacher_content
 from cfvision.models.outside.model import CPU, OutsideModel, open_model
-from cfvision.models.outside.options import UNKNOWN_TRAINING, ModelOptions, short_name
+from cfvision.models.outside.options import UNKNOWN_TRAINING, short_name
 from cfvision.models.task import Task
 from cfvision.training.config import RunConfig
 from cfvision.training.folder import RunFolder
@@ -85,21 +86,67 @@ def teacher_data(config: RunConfig, manifest: Manifest) -> Manifest:
 
 
 def _outside(config: RunConfig, task: Task) -> Classifier:
-    own = config.teacher
-    assert own and own.model
-    if teacher_content(own.model, own) != own.content:
-        raise UserError(f"{own.model} is not the teacher that these settings describe. Name it again as --teacher.")
-    teacher = outside_teacher(own.model, own, task)
-    if own.weights and own.size is None and teacher.task.input_size != config.image_size:
+    """A model with its outputs in the order of the task's classes. It has features if it ends in a linear layer.
+
+    It sees what its student sees, resized to its own side and normalised in its own way.
+    """
+    options = config.teacher
+    assert options and options.model
+    name = options.model
+    if teacher_content(name, options) != options.content:
+        raise UserError(f"{name} is not the teacher that these settings describe. Name it again as --teacher.")
+    if not task.classes or not task.images:
+        raise UserError(f"{name} classifies images, so it cannot teach a run on a table or on a number.")
+    model = open_model(name, options, CPU)
+    if model.groups:
+        raise UserError(f"{name} reads groups, so it can teach only as a run. Pass its run's folder as --teacher.")
+    task = replace(task, input_size=model.preprocessing.size)
+    if options.weights and options.size is None and task.input_size != config.image_size:
         raise UserError(
-            f"{own.weights} does not say at what size the teacher was trained: it may be this run's "
-            f"{config.image_size} px, or the usual {teacher.task.input_size}. Pass --model.size N, or --teacher.size N."
+            f"Say at what size the teacher in {options.weights} was trained: it may be this run's "
+            f"{config.image_size} px, or the usual {task.input_size}. Pass --model.size N, or --teacher.size N."
         )
+    logits = _Logits(name, model, task)
+    log.info(f"The teacher is {model.name}: {'; '.join([logits.classes.text, *model.notes])}.")
+    linear = isinstance(model.last, nn.Linear) and logits.classes.rows(model.last)
+    if linear and not options.probabilities and not options.prompts:
+        settings = options.model_dump(include=set(OPTIONS))
+        backbone: Imported = build(imported_preset(name, settings)["backbone"] | settings, Backbone, "teacher")
+        backbone.quiet = True
+        teacher = Classifier(backbone, Linear(), task, fetch_weights=True)
+        if backbone.head_start:
+            return teacher
     terms = [build(part, Term, "terms") for part in (config.loss, *config.terms.values())]
-    read = {name for term in terms if term.needs_teacher for name in term.keep} - {"logits"}
-    if isinstance(teacher.backbone, Network) and (read or own.initialise):
-        raise UserError(f"{own.model} gives logits alone, and this run needs its {some(sorted(read)) or 'weights'}.")
-    return teacher
+    read = sorted({output for term in terms if term.needs_teacher for output in term.keep} - {"logits"})
+    if read or options.initialise:
+        remedy = " Pass --terms.ckd.match logits." if "ckd" in config.terms and read else ""
+        raise UserError(f"{name} gives logits alone, and this run needs its {some(read) or 'weights'}.{remedy}")
+    return Classifier(Network().holding(logits), Linear(), task, fetch_weights=False)
+
+
+class _Logits(nn.Module):
+    """A model that gives nothing but the logits of the task's classes. It is opened again where its inputs are."""
+
+    def __init__(self, name: str, model: OutsideModel, task: Task) -> None:
+        super().__init__()
+        images = torch.linspace(0, 1, 8).view(8, 1, 1, 1).expand(-1, 3, task.input_size, task.input_size)
+        with torch.no_grad():
+            outputs = model(images, torch.zeros(len(images)))[0]
+        self.name, self.options, self.opened = name, model.options, {CPU: model}
+        self.classes = model.class_map(outputs.shape[1], task.schema)
+        self.classes.require_settled()
+        self.probabilities = model.gives_probabilities(self.classes, self.classes.could_be_probabilities(outputs))
+        self.anchor = nn.Parameter(torch.empty(0))  # A classifier is where its parameters are.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An open file cannot go to another process."""
+        return vars(self) | {"opened": {}}
+
+    def forward(self, images: Tensor) -> Tensor:
+        if (device := images.device) not in self.opened:
+            self.opened = {device: open_model(self.name, self.options, device)}
+        outputs = self.opened[device](images, torch.zeros(len(images)))[0]
+        return self.classes.logits(outputs[:, self.classes.used], self.probabilities).to(device)
 
 
 def outside_notes(config: RunConfig) -> list[str]:
@@ -110,13 +157,8 @@ def outside_notes(config: RunConfig) -> list[str]:
     if teacher and teacher.model:
         notes.append(UNKNOWN_TRAINING.format(f"the teacher ({short_name(teacher.model)})"))
     elif teacher:
-        notes += inherited_notes(RunFolder(teacher.run)) if teacher.run else outside_notes(teacher_config(config))
+        notes += RunFolder(teacher.run).record.outside_notes if teacher.run else outside_notes(teacher_config(config))
     return list(dict.fromkeys(notes))
-
-
-def inherited_notes(run: RunFolder) -> list[str]:
-    """The `outside_notes` of a finished run, which hold wherever its model is used."""
-    return [note for note in run.info()["notes"] if note.startswith(UNKNOWN_TRAINING.partition("{")[0])]
 
 
 def start_from(teacher: Classifier, student: Classifier) -> None:
@@ -146,43 +188,3 @@ def _require_suitable(teacher: Classifier, manifest: Manifest) -> None:
 
 def _require_unseen(learned: pd.DataFrame, manifest: Manifest) -> None:
     require_held_out("The teacher", learned, sample_record(manifest), ("test", "val"))
-
-
-def outside_teacher(name: str, options: ModelOptions, task: Task) -> Classifier:
-    """The model with its outputs in the order of the task's classes. It has features if it ends in a linear layer.
-
-    It sees what its student sees, resized to its own side and normalised in its own way.
-    """
-    if not task.classes or not task.images:
-        raise UserError(f"{name} classifies images, so it cannot teach a run on a table or on a number.")
-    model = open_model(name, options, CPU)
-    if model.groups:
-        raise UserError(f"{name} reads groups, so it can teach only as a run. Pass its run's folder as --teacher.")
-    task = replace(task, input_size=model.preprocessing.size)
-    logits = _Logits(model, task)
-    log.info(f"The teacher is {model.name}: {'; '.join([logits.classes.text, *model.notes])}.")
-    if isinstance(model.last, nn.Linear) and logits.classes.rows(model.last) and not options.probabilities:
-        settings = options.model_dump(include=set(OPTIONS))
-        backbone: Imported = build(imported_preset(name, settings)["backbone"] | settings, Backbone, "teacher")
-        backbone.quiet = True
-        teacher = Classifier(backbone, Linear(), task, fetch_weights=True)
-        if backbone.head_start:
-            return teacher
-    return Classifier(Network().holding(logits), Linear(), task, fetch_weights=False)
-
-
-class _Logits(nn.Module):
-    """A model that gives nothing but the logits of the task's classes."""
-
-    def __init__(self, model: OutsideModel, task: Task) -> None:
-        super().__init__()
-        images = torch.linspace(0, 1, 8).view(8, 1, 1, 1).expand(-1, 3, task.input_size, task.input_size)
-        with torch.no_grad():
-            outputs = model(images, torch.zeros(len(images)))[0]
-        self.model, self.classes = model, model.class_map(outputs.shape[1], task.schema)
-        self.probabilities = model.gives_probabilities(self.classes, self.classes.could_be_probabilities(outputs))
-        self.anchor = nn.Parameter(torch.empty(0))  # A classifier is where its parameters are.
-
-    def forward(self, images: Tensor) -> Tensor:
-        outputs = self.model(images, torch.zeros(len(images)))[0]
-        return self.classes.logits(outputs[:, self.classes.used], self.probabilities).to(images.device)

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,7 +31,7 @@ from cfvision.training.inputs import open_readers
 from cfvision.training.machine import pick_device
 from cfvision.training.method import build_classifier, build_parts, require_shown_groups
 from cfvision.utils.files import atomic, check_format
-from cfvision.utils.terminal import log
+from cfvision.utils.terminal import log, progress
 
 Inputs: TypeAlias = "Images | pd.DataFrame | NewRows | Source"
 
@@ -48,8 +49,8 @@ def load_weights(path: Path) -> dict[str, Any]:
 
 
 def _save_weights(path: Path, content: dict[str, Any]) -> None:
-    with atomic(path) as partial:
-        torch.save({"format": FORMAT} | content, partial)
+    with atomic(path) as file:
+        torch.save({"format": FORMAT} | content, file)
 
 
 @dataclass
@@ -70,7 +71,7 @@ class TrainedModel:
         folder = RunFolder(Path(path)).require_finished()
         config = RunConfig.stored(folder.settings())
         with torch.random.fork_rng(devices=[]):
-            model = build_classifier(config, Task.stored(folder.info()["task"]), fetch_weights=False)
+            model = build_classifier(config, Task.stored(folder.record.task), fetch_weights=False)
             rules = build_parts(config, "rules", Rule, model.task)
         weights = load_weights(folder.weights)
         if weights.get("backbone"):
@@ -191,7 +192,11 @@ class TrainedModel:
         self, manifest: Manifest, readers: Readers, split: str, roles: Collection[str], fit_rules: bool = False
     ) -> tuple[Batch, list[View]]:
         """A split's labels and its views after the rules, which are first fitted on it if `fit_rules` is set."""
-        batch, views = infer_split(self.model, manifest, readers, split, roles, self.keep, group_only=self.needs_groups)
+        with progress() as bar:
+            advance = partial(bar.advance, bar.add_task(f"Predicting ({split})", total=len(manifest.rows(split))))
+            batch, views = infer_split(
+                self.model, manifest, readers, split, roles, self.keep, group_only=self.needs_groups, advance=advance
+            )
         return batch, self.apply_rules(batch, views, fit_rules)
 
     def apply_rules(self, batch: Batch, views: list[View], fit: bool = False) -> list[View]:

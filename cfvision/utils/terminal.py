@@ -9,11 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
 log = logging.getLogger("cfvision")
+SECONDS_BETWEEN_LINES = 20
 
 
 def log_to_stderr() -> None:
@@ -22,11 +23,27 @@ def log_to_stderr() -> None:
     log.setLevel(logging.INFO)
 
 
+class _LoggedProgress(Progress):
+    """Where no bar can show, as in a job's log, a line now and then gives the share done and the time left."""
+
+    last_line = 0.0
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        task, now = self.tasks[self.task_ids.index(task_id)], self.get_time()
+        if self.disable and task.remaining and now - max(self.last_line, task.start_time or 0) > SECONDS_BETWEEN_LINES:
+            self.last_line = now
+            left = f", about {duration(task.remaining / task.speed)} left" if task.speed else ""
+            log.info(f"{task.description}: {task.completed:,.0f} of {task.total:,.0f}{left}")
+
+
 def progress() -> Progress:
-    """A progress bar with the time left. It shows on a terminal only, and clears when done."""
+    """A progress bar with the time left, which clears when done. Without a terminal, it logs a line now and then."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    return _LoggedProgress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=600
+    )
 
 
 def duration(seconds: float) -> str:

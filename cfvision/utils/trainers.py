@@ -4,7 +4,6 @@ import io
 import logging
 import signal
 import threading
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,9 +15,8 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from cfvision.utils.files import atomic
-from cfvision.utils.terminal import duration, log, log_to_stderr, progress
+from cfvision.utils.terminal import log, log_to_stderr, progress
 
-SECONDS_BETWEEN_LINES = 20
 # Lightning's advice on matters that the command decides, and torch's on a schedule beside a solver's own steps.
 NOISE = (
     ".*(does not have many workers|available but not used|in eval mode|lr_scheduler.step|`srun` command|LeafSpec"
@@ -79,25 +77,20 @@ class StepProgress(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.level and not log.handlers:  # Lightning has started this process.
             log_to_stderr()
-        self.bar, self.last_line = progress(), time.monotonic()
+        self.bar = progress()
         steps, epochs = int(trainer.num_training_batches), trainer.max_epochs or 0
-        self.began, self.before = time.monotonic(), trainer.current_epoch * steps
-        self.task = self.bar.add_task(self.label, total=epochs * steps, completed=self.before)
+        self.task = self.bar.add_task(self.label, total=epochs * steps, completed=trainer.current_epoch * steps)
         if trainer.is_global_zero:
             self.bar.start()
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.bar.advance(self.task)
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.is_global_zero:
+            self.bar.advance(self.task)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         value = trainer.callback_metrics[self.figure]
         status = f"{self.label}, epoch {trainer.current_epoch + 1}/{trainer.max_epochs}, {self.figure} {value:.3f}"
         self.bar.update(self.task, description=status)
-        if trainer.is_global_zero and self.bar.disable and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
-            left = self.bar.tasks[0].remaining or 0
-            pace = (time.monotonic() - self.began) / max(1, self.bar.tasks[0].completed - self.before)
-            log.info(f"{status}, about {duration(left * pace)} left" if left else status)
-            self.last_line = time.monotonic()
 
     def on_train_end(self, *_: Any) -> None:
         if hasattr(self, "bar"):

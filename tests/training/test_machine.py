@@ -116,7 +116,7 @@ def test_float16_follows_float32(method, tiny_run, tmp_path, monkeypatch):
     exact, half = (
         tiny_run(tmp_path / kind, SGD, {"method": method, "precision": kind}) for kind in ("float32", "float16")
     )
-    assert half.info()["precision"] == "float16"
+    assert half.record.precision == "float16"
     assert load_weights(half.checkpoint)["MixedPrecision"]["scale"] > 1
     assert 0 < np.abs(scores(half) - scores(exact)).max() < 2e-3
     assert method == "cp" or 2**8 < scales[-1] < 2**26

@@ -1,12 +1,14 @@
 import json
 import shutil
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import yaml
+from lightning.pytorch.loggers import CSVLogger
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -18,6 +20,7 @@ from cfvision.training import run
 from cfvision.training.method import Method
 from cfvision.training.step import teacher
 from cfvision.training.trained import TrainedModel
+from cfvision.utils.terminal import progress
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +43,9 @@ def photographs(tmp_path_factory):
     return folder
 
 
-def custom(root, *words):
+def custom(root, *words, target="smiling", group="sex"):
     tiny = "--backbone", "small-cnn", "--backbone.widths", "[4, 8]", "--image-size", 16, "--epochs", 1
-    columns = "--target", "smiling", "--group", "sex", "--data.edited_attribute", "sex"
+    columns = "--target", target, "--group", group, "--data.edited_attribute", "sex"
     return "train", "--data", "custom", "--root", root, *columns, *tiny, *words
 
 
@@ -55,12 +58,12 @@ def test_a_run_records_the_imported_version_of_a_library_that_is_installed_twice
     shadowed.mkdir(parents=True)
     (shadowed / "METADATA").write_text("Name: torch\nVersion: 0.1\n", encoding="utf-8")
     monkeypatch.setattr("sys.path", [*sys.path, str(shadowed.parent)])
-    info = tiny_run(tmp_path / "run", {"method": "erm"}).info()
+    info = tiny_run(tmp_path / "run", {"method": "erm"}).record.model_dump()
     assert torch.__version__.startswith(info["versions"]["torch"])
 
 
 def test_a_run_folder_holds_its_record(student):
-    info = student.info()
+    info = student.record.model_dump()
     assert torch.__version__.startswith(info["versions"]["torch"])
     assert set(info["fingerprint"]) == {"labels", "inputs", "pairs"}
     assert student.settings()["terms"]["ckd"]["weight"] == 10
@@ -105,7 +108,7 @@ def test_predict_reads_a_listing_as_training_does_and_names_what_it_leaves_out(s
 
 def test_predict_keeps_the_runs_own_predictions(student, photographs, command):
     before = student.predictions("test").read_bytes()
-    assert "part of the run" in command.error(
+    assert "predictions.csv" in command.error(
         "predict", student.path, photographs, "--out", student.predictions("test")
     )
     assert student.predictions("test").read_bytes() == before
@@ -152,7 +155,7 @@ def test_the_history_gives_the_rate_at_which_each_epoch_began(student):
 
 def test_a_users_files_are_not_overwritten(tmp_path, tiny_run):
     (tmp_path / "predictions.csv").write_text("mine")
-    with pytest.raises(UserError, match=r"holds predictions\.csv but no run"):
+    with pytest.raises(UserError, match=r"predictions\.csv"):
         tiny_run(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
@@ -233,7 +236,7 @@ def test_many_classes_and_groups(photographs, tmp_path, command):
     root = shutil.copytree(photographs, tmp_path / "data")
     table = pd.read_csv(root / "labels.csv")
     table.assign(look=table["hair"] + table["glasses"].astype(str)).to_csv(root / "labels.csv", index=False)
-    command(*custom(root, "--target", "look", "--group", "sex,collar", "--method", "cp", "--out", tmp_path / "run"))
+    command(*custom(root, "--method", "cp", "--out", tmp_path / "run", target="look", group="sex,collar"))
     frame = pd.read_csv(tmp_path / "run" / "predictions.csv").dropna()
     assert frame["target"].nunique() > 2
     swapped = frame["group"].str.replace(r"(fe)?male", lambda word: "male" if word[1] else "female", regex=True)
@@ -274,3 +277,31 @@ def test_early_stopping_keeps_the_best_epoch(tiny_run, tmp_path):
     assert len(losses) == losses.idxmin() + 3
     likelihood = frame["score"].where(frame["target"] == 1, 1 - frame["score"])
     assert -np.log(likelihood).mean() == pytest.approx(losses.min(), rel=1e-4)
+
+
+class Tracker(CSVLogger):
+    """Like W&B's logger, it starts a run for the whole process, and leaves it open."""
+
+    def log_metrics(self, metrics, step=None):
+        wandb = sys.modules["wandb"]
+        wandb.run = wandb.run or SimpleNamespace(finish=lambda exit_code: wandb.finished.append(dict(wandb.figures)))
+        wandb.figures |= metrics
+
+
+def test_test_figures_reach_a_logger_before_its_run_is_closed(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", wandb := SimpleNamespace(run=None, figures={}, finished=[]))
+    loggers = [{"class_path": f"{__name__}.Tracker", "save_dir": str(tmp_path)}]
+    result = tiny_run(tmp_path / "run", {"loggers": loggers, "epochs": 1}).audit()
+    (figures,) = wandb.finished
+    assert [figures[f"test/{name}"] for name in ("deo", "cd")] == [result[name]["value"] for name in ("deo", "cd")]
+
+
+def test_without_a_terminal_progress_is_logged_with_the_time_left(caplog):
+    with progress() as bar, caplog.at_level("INFO", "cfvision"):
+        bar.get_time = lambda: now
+        now = 0
+        task = bar.add_task("Reading", total=100)
+        for now in range(1, 101):  # noqa: B007
+            bar.advance(task)
+    assert len(caplog.messages) == 4
+    assert "21 of 100" in caplog.messages[0] and "79 seconds" in caplog.messages[0]

@@ -39,11 +39,11 @@ def _require_same_test_split(manifest: Manifest, folder: PairFolder, table: pd.D
     if (folder.info.get("recipe") or {}).get("editor_class") != LEARNED_EDITOR:
         return
     tested = manifest.frame["split"].to_numpy()[table["row"]] == "test"
-    if len(moved := table["id"][tested & table["split"].isin(["train", "val"])]):
+    if len(moved := table["id"][(tested != (table["split"] == "test")) & (table["split"] != "")]):
         raise UserError(
-            f"The editor of {folder.path} may have learned from {len(moved):,} of this data's test samples, which were "
-            f"in other splits when it was used: {some(moved)}. Use the data settings, such as --data.seed, that the "
-            "pairs were made with."
+            f"The editor of {folder.path} may have learned from this data's test samples: {len(moved):,} have entered "
+            f"or left the test split since it was used ({some(moved)}). Use the data settings, such as --data.seed, "
+            "that the pairs were made with."
         )
 
 

@@ -70,7 +70,7 @@ def _served(folder: RunFolder, rule: dict) -> pd.Series:
     group = pd.Index(schema.groups).get_indexer(table["group"])
     labels = np.array(schema.group_values, object)[group] if rule["separate"] else group[:, None].astype(object)
     attributes = np.where(group[:, None] < 0, np.array(None), labels)  # A sample of unknown group is in no mean.
-    return pooled_gaps(scores, attributes, rule["batch_size"] or folder.info()["task"]["batch_size"])
+    return pooled_gaps(scores, attributes, rule["batch_size"] or folder.record.task["batch_size"])
 
 
 def _finish(axes: Axes, title: str, bounds: set[float]) -> None:

@@ -68,11 +68,11 @@ class Architecture:
         Only weights without an output layer may hold those, such as a text encoder. That layer then stays random.
         """
         if self.library == "transformers":
-            network, missing, unused, misshapen = self._load_transformers(state, outputs or 2)
+            network, missing, unused, misshapen = _load_transformers(*self._transformers(outputs or 2), state)
         else:
             network = self.build(outputs or 2)
-            own = network.state_dict()
-            misshapen = [name for name in own if name in state and own[name].shape != state[name].shape]
+            wanted = network.state_dict()
+            misshapen = [name for name in wanted if name in state and wanted[name].shape != state[name].shape]
             missing, unused = network.load_state_dict({k: v for k, v in state.items() if k not in misshapen}, False)
         excused = [*misshapen, *([] if outputs else head)]
         missing = [name for name in missing if name not in excused and not name.endswith("num_batches_tracked")]
@@ -85,6 +85,26 @@ class Architecture:
                 + self._advice(misshapen, unused)
             )
         return network.float().eval(), sorted(unused)
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """Whether it compares images with texts, as CLIP does."""
+        if self.library != "transformers":
+            return False
+        from transformers import CONFIG_MAPPING, MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+        return CONFIG_MAPPING[self.name] in MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+    def load_zero_shot(self, state: State) -> Any:
+        """The whole of such a network, with its text encoder."""
+        from transformers import MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+        config = self._transformers(2)[1]
+        kind = MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING[type(config)]
+        network, missing, _, misshapen = _load_transformers(kind, config, state)
+        if missing or misshapen:
+            raise UserError(f"--prompts needs a whole {kind.__name__}, and these lack {some(missing + misshapen, 3)}.")
+        return network.eval()
 
     def _advice(self, misshapen: list[str], unused: list[str]) -> str:
         from torchvision.models import list_models
@@ -108,15 +128,15 @@ class Architecture:
             raise UserError(f"transformers has no image classifier or encoder of the type {self.name}.")
         return kind, config
 
-    def _load_transformers(self, state: State, outputs: int) -> tuple[Any, list[str], list[str], list[str]]:
-        """The library's own loader knows the names that its earlier releases gave to tensors."""
-        kind, config = self._transformers(outputs)
-        choices = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
-        with torch.random.fork_rng(devices=[]), _quiet_transformers():
-            own = {name: tensor.clone() for name, tensor in state.items()}  # Those of a file may be mapped from it.
-            network, report = kind.from_pretrained(None, config=config, state_dict=own, **choices)
-        misshapen = [entry[0] for entry in report["mismatched_keys"]]
-        return network, list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen
+
+def _load_transformers(kind: Any, config: Any, state: State) -> tuple[Any, list[str], list[str], list[str]]:
+    """The network, and the missing, unused and misshapen tensors. The library's loader knows their earlier names."""
+    choices = {"dtype": torch.float32, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    with torch.random.fork_rng(devices=[]), _quiet_transformers():
+        copied = {name: tensor.clone() for name, tensor in state.items()}  # Those of a file may be mapped from it.
+        network, report = kind.from_pretrained(None, config=config, state_dict=copied, **choices)
+    misshapen = [entry[0] for entry in report["mismatched_keys"]]
+    return network, list(report["missing_keys"]), list(report["unexpected_keys"]), misshapen
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from cfvision.data.inputs.sources import Rows
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.errors import UserError, fold, some
 from cfvision.models.outside.options import Classes
-from cfvision.utils.vocabulary import MISSING, Vocabulary
+from cfvision.utils.hardware import has_float64
+from cfvision.utils.vocabulary import MISSING, Vocabulary, natural_order
 
 
 @dataclass(frozen=True)
@@ -19,22 +20,40 @@ class ClassMap:
     """For each of the data's classes, the outputs that stand for it.
 
     With one output, which is the log-odds of its class, the other of the two classes has none.
+
+    Attributes:
+        as_text: Outputs without names may be in the order of `ImageFolder`: 0, 1, 10, 2. If that is another order,
+            this is each output's class in it.
     """
 
     outputs: list[list[int]]
     text: str
+    as_text: list[int] | None = None
+
+    def require_settled(self, predicted: Rows | None = None, target: Rows | None = None) -> None:
+        """Refuse an order that is in doubt, unless these predictions are right more often than the other order's."""
+        if self.as_text is None:
+            return
+        if predicted is not None:
+            otherwise = np.array(self.as_text)[self.used][predicted]
+            if (predicted == target).sum() > (otherwise == target).sum():
+                return
+        raise UserError(
+            "The model's outputs have no names, and may be in the order 0, 1, 2 or, as ImageFolder sorts them, in the "
+            "order 0, 1, 10. Pass --classes number-order or --classes text-order."
+        )
 
     @property
     def used(self) -> list[int]:
         """The outputs that count."""
-        return [output for own in self.outputs for output in own]
+        return [output for outputs in self.outputs for output in outputs]
 
     def logits(self, used: Tensor, probabilities: bool = False) -> Tensor:
         """(n, classes) logits from the columns `used`. The probabilities of one class's outputs add up."""
-        used = used.double()
+        used = used.double() if has_float64(used.device) else used.cpu().double()
         if probabilities:
             used = used.logit(eps=1e-15) if used.shape[1] == 1 else used.clamp(min=1e-300).log()
-        parts = used.split([len(own) for own in self.outputs], dim=1)
+        parts = used.split([len(outputs) for outputs in self.outputs], dim=1)
         return torch.stack([part.logsumexp(1) if part.shape[1] else part.sum(1) for part in parts], dim=1).float()
 
     def could_be_probabilities(self, outputs: Tensor) -> bool:
@@ -44,21 +63,28 @@ class ClassMap:
 
     def rows(self, layer: nn.Linear) -> tuple[Tensor, Tensor] | None:
         """The weight and bias that give these logits from the last layer's input, if a linear layer can."""
-        if any(len(own) > 1 for own in self.outputs):
+        if any(len(outputs) > 1 for outputs in self.outputs):
             return None
         weight = layer.weight.detach()
         bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach()
-        weights, biases = (torch.stack([tensor[own].sum(0) for own in self.outputs]) for tensor in (weight, bias))
+        weights, biases = (torch.stack([tensor[rows].sum(0) for rows in self.outputs]) for tensor in (weight, bias))
         return weights, biases
 
 
-def require_target(name: str, own: str | None, target: str) -> None:
+def require_target(name: str, predicted: str | None, target: str) -> None:
     """Refuse a model that says it predicts something else: the classes 0 and 1 of two columns are not the same."""
-    if own and fold(own) != fold(target):
+    if predicted and fold(predicted) != fold(target):
         raise UserError(
-            f"{name} predicts {own}, and the target is {target}. Pass --target {own} or, if they are one thing, "
-            "list the class of each output in --classes."
+            f"{name} predicts {predicted}, and the target is {target}. Pass --target {predicted} or, if they are one "
+            "thing, list the class of each output in --classes."
         )
+
+
+def match_prompts(names: Sequence[str], classes: Sequence[str]) -> ClassMap:
+    """Match a zero-shot model's outputs, which are called as their prompts say."""
+    if sorted(map(Vocabulary(classes).find, names)) != list(range(len(classes))):
+        raise UserError(f"--prompts names {some(names, 10)}, and must name each of the classes {some(classes, 10)}.")
+    return match_classes(names, len(names), classes, None)
 
 
 def match_classes(
@@ -70,11 +96,11 @@ def match_classes(
         labels: The model's names for its outputs, if it has any.
         width: The number of its outputs.
         classes: The data's classes.
-        given: The class of each output in order, or of some outputs by their name or number.
+        given: The class of each output in order, the name of an order, or the class of some outputs by name or number.
         multi_label: Each output is the log-odds of an attribute of its own.
     """
-    if labels is not None and len(labels) != width and (width, len(labels)) != (1, 2):
-        raise UserError(f"The model names {len(labels):,} classes, and gives {width:,} outputs.")
+    if given is None and labels is not None and len(labels) != width and (width, len(labels)) != (1, 2):
+        raise UserError(f"The model names {len(labels):,} classes, and gives {width:,} outputs. Pass --classes.")
     names = list(labels) if labels and len(labels) == width else [str(output) for output in range(width)]
     known = Vocabulary(classes)
     if given is None:
@@ -88,7 +114,7 @@ def match_classes(
     if multi_label and not single:
         raise UserError("Of a multi-label model, name one output and the one of two classes that it says yes to.")
     if not (single and (width == 1 or multi_label)) and not all(outputs):
-        absent = some(name for name, own in zip(classes, outputs, strict=True) if not own)
+        absent = some(name for name, found in zip(classes, outputs, strict=True) if not found)
         hint = " If each output has a sigmoid of its own, pass --model.multi-label true." if single else ""
         raise UserError(f"--classes gives no output to the class {absent}.{hint}")
     shown = {output: f"output {output}" + (f" ({names[output]})" if labels else "") for output in chosen}
@@ -96,10 +122,14 @@ def match_classes(
     if len(chosen) < width:
         text += f"; the other {width - len(chosen):,} outputs are ignored"
     how = "as given" if given is not None else "by name" if labels else "by number, as the outputs have no names"
-    return ClassMap(outputs, f"{text} ({how})")
+    as_text = [known.find(name) for name in sorted(classes)]
+    in_doubt = given is None and not labels and as_text != list(chosen.values())
+    return ClassMap(outputs, f"{text} ({how})", as_text if in_doubt else None)
 
 
 def _read(given: Classes, names: list[str], classes: Vocabulary) -> dict[int, int]:
+    if given in ("number-order", "text-order"):
+        given = sorted(classes.names, key=natural_order if given == "number-order" else str)
     if isinstance(given, str):
         words = [word.strip() for word in given.split(",")]
         mapped = any("=" in word and classes.find(word) == MISSING for word in words)

@@ -1,26 +1,39 @@
-"""ONNX and `.pt2` files: they take `image`, and perhaps `group`, and their first output is the logits."""
+"""ONNX and `.pt2` files, which take images and perhaps `group`.
+
+`torch.export.load` unpickles custom objects, tensor subclasses and example inputs with no restriction, loads compiled
+libraries, and evaluates the text of shapes and guards as Python. It is given a copy that holds none of those.
+"""
 
 import io
 import json
 import re
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor
 
 from cfvision.config.settings import validate
 from cfvision.errors import UserError, first_line, some
-from cfvision.models.outside.options import Side, read_json
+from cfvision.models.outside.declared import Declared
+from cfvision.models.outside.options import ModelOptions, Side, read_json
+from cfvision.models.outside.preprocessing import USE_TRANSFORM, Preprocessing
 from cfvision.utils.files import check_format, file_hash, stable_hash
+from cfvision.utils.terminal import log
 
 FORMAT = 1
-FURTHER = ("probabilities", "deferred")
-ONNX_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+CUDA_PROVIDER = "CUDAExecutionProvider"
+ONNX_TYPES = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+    "tensor(uint8)": torch.uint8,
+}
 GRAPH, EXAMPLES = "models/model.json", "data/sample_inputs/model.pt"
 TABLES = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
 RAW_TENSOR = re.compile(r"data/(weights/weight|constants/tensor)_\d+")
@@ -51,29 +64,65 @@ class ExportedModel:
     """A file that is ready to run.
 
     Attributes:
-        run: From its inputs to its outputs, in order.
+        run: From its inputs, in order, to its outputs by name or number.
+        device: Where it computes.
         inputs: The inputs' names.
-        shape: That of `image`, with None for a size that is free.
-        outputs: The outputs' names, where they are known.
+        shape: That of the images, with None for a size that is free.
+        dtype: Their type, if torch has it.
+        metadata: What the file holds besides its graph.
+        outputs: Names for the outputs, in place of the file's.
     """
 
-    run: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+    run: Callable[[Sequence[Tensor]], dict[str, Any]]
+    device: torch.device
     inputs: list[str]
     shape: list[int | None]
+    dtype: torch.dtype | None
+    metadata: dict[str, Any] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
 
     def __call__(self, image: Tensor, group: Tensor) -> dict[str, Tensor]:
-        """`logits` and any `FURTHER` outputs. A file for one batch size gets full batches, and none a single image."""
+        """The outputs with a row for each image. A file for one batch size gets full batches, and none a lone image."""
+        if image.is_floating_point() and self.dtype and self.dtype.is_floating_point:
+            image = image.to(self.dtype)
         count, size = len(image), self.shape[0] or max(2, len(image))
         rows = torch.arange(count + -count % size).clamp(max=count - 1)
-        batches = [[(group if name == "group" else image)[own] for name in self.inputs] for own in rows.split(size)]
-        results = [self.run(batch) for batch in batches]
-        wanted = {"logits": 0} | {name: self.outputs.index(name) for name in FURTHER if name in self.outputs}
-        return {name: torch.cat([result[at] for result in results])[:count] for name, at in wanted.items()}
+        batches = [[(group if name == "group" else image)[part] for name in self.inputs] for part in rows.split(size)]
+        results, outputs = [self.run(batch) for batch in batches], {}
+        for at, (name, first) in enumerate(results[0].items()):
+            if isinstance(first, Tensor) and first.shape[:1] == (size,):
+                joined = torch.cat([result[name] for result in results])[:count]
+                outputs[self.outputs[at] if at < len(self.outputs) else name] = joined
+        return outputs
+
+    def preprocessing(self, path: Path, options: ModelOptions) -> Preprocessing:
+        """The size, layout and type that its input has. Options say what the file leaves open."""
+        found = f"{path} takes {self.dtype} of ({', '.join(str(size or 'any') for size in self.shape)})."
+        floats, readings = bool(self.dtype and self.dtype.is_floating_point), {}
+        if len(self.shape) == 4 and (floats or self.dtype == torch.uint8):
+            first, *middle, last = self.shape[1:]
+            for channels_last, channels, sides in (False, first, {*middle, last}), (True, last, {first, *middle}):
+                sides -= {None}
+                if channels in (1, 3, None) and len(sides) < 2 and not sides & {1, 3}:
+                    readings[channels_last] = channels, next(iter(sides), None)
+        if options.channels_last is not None:
+            readings = {layout: sizes for layout, sizes in readings.items() if layout == options.channels_last}
+        if not readings:
+            raise UserError(f"{found} cfvision gives batches of grey or RGB squares. {USE_TRANSFORM}")
+        if len(readings) > 1:
+            raise UserError(f"{found} Say where its channels are, with --model.channels-last true or false.")
+        ((channels_last, (channels, side)),) = readings.items()
+        if side and options.size not in (None, side):
+            raise UserError(f"{found} It cannot take {options.size} px.")
+        if not (side := side or options.size):
+            raise UserError(f"{found} Give its own size as --model.size, or as `side` in {path.stem}.json.")
+        return Preprocessing(side, channels_last=channels_last, grey=channels == 1, levels=not floats)
 
 
-def read_description(path: Path) -> Description:
-    """What `model.onnx.json`, or else `model.json`, says of `model.onnx`."""
+def read_description(path: Path) -> tuple[Description, dict[str, Any]]:
+    """What `model.onnx.json`, or else `model.json`, says of `model.onnx`; and all of its entries."""
+    if not path.is_file():
+        raise UserError(f"There is no file {path}.")
     for file in path.with_name(f"{path.name}.json"), path.with_suffix(".json"):
         if file.is_file():
             content = read_json(file)
@@ -84,38 +133,37 @@ def read_description(path: Path) -> Description:
                     f"{file} was exported with another file than this {path.name}. If its classes and groups still "
                     "hold, delete `sha256` from it."
                 )
-            return about
-    return Description()
+            return about, content
+    return Description(), {}
 
 
 def exported_digest(path: Path) -> str:
-    """A hash of the file, the weights that ONNX keeps beside it, and its description."""
-    _require_file(path)
-    files = [file for file in (path, path.with_name(f"{path.name}.data")) if file.is_file()]
-    about = read_description(path).model_dump(exclude={"sha256"}, exclude_none=True)
-    return stable_hash([file_hash(file) for file in files], about)
+    """A hash of the file, the weights that ONNX keeps beside it, and what other files say of it."""
+    about, content = read_description(path)
+    beside = [path.with_name(f"{path.name}.data"), *optimum_files(path)]
+    described, declared = about.model_dump(exclude={"sha256"}, exclude_none=True), Declared.read(content, "")
+    described |= {name: value for name, value in declared.feeding.items() if value != about.side}
+    if declared.names:
+        described.setdefault("classes", declared.names)
+    return stable_hash([file_hash(file) for file in (path, *beside) if file.is_file()], described)
+
+
+def optimum_files(path: Path) -> list[Path]:
+    """The configurations of the model and of its image processor, if both lie beside it as Optimum exports them."""
+    files = [path.with_name("config.json"), path.with_name("preprocessor_config.json")]
+    return files if all(file.is_file() for file in files) else []
 
 
 def open_exported(path: Path, device: torch.device) -> tuple[ExportedModel, Description]:
-    """Open a file, and check it against the contract."""
-    _require_file(path)
-    about = read_description(path)
+    """Open a file, and check its inputs."""
+    about, content = read_description(path)
     model = _onnx(path, device) if path.suffix.lower() == ".onnx" else _pt2(path, device)
-    if len([name for name in model.inputs if name != "group"]) != 1:
+    if len([name for name in model.inputs if name != "group"]) != 1 or not model.shape:
         raise UserError(f"{path} takes {some(model.inputs)}. It must take `image` and, if it reads groups, `group`.")
-    if len(model.shape) != 4 or model.shape[1] not in (3, None) or len(set(model.shape[2:]) - {None}) > 1:
-        found = ", ".join(str(size or "any") for size in model.shape)
-        raise UserError(f"{path} takes a tensor of ({found}). It must take images as (n, 3, side, side).")
     if "group" in model.inputs and not about.groups:
         raise UserError(f"{path} reads groups. List their names, in its order, as `groups` in {path.stem}.json.")
-    model.outputs = about.outputs or model.outputs
-    about.side = about.side or model.shape[3]
+    model.outputs, model.metadata = about.outputs or [], model.metadata | content
     return model, about
-
-
-def _require_file(path: Path) -> None:
-    if not path.is_file():
-        raise UserError(f"There is no file {path}.")
 
 
 def _onnx(path: Path, device: torch.device) -> ExportedModel:
@@ -123,23 +171,31 @@ def _onnx(path: Path, device: torch.device) -> ExportedModel:
         import onnxruntime
     except ImportError:
         raise UserError("An ONNX file needs onnxruntime: pip install 'cfvision[onnx]'.") from None
-    wanted = ONNX_PROVIDERS if device.type == "cuda" else ONNX_PROVIDERS[1:]
-    providers = [name for name in wanted if name in onnxruntime.get_available_providers()]
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device.type == "cuda" and CUDA_PROVIDER in onnxruntime.get_available_providers():
+        providers.insert(0, (CUDA_PROVIDER, {"use_tf32": "0", "device_id": str(device.index or 0)}))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    exact = [{"use_tf32": "0"} if name == ONNX_PROVIDERS[0] else {} for name in providers]
     try:
-        session = onnxruntime.InferenceSession(path, options, providers, exact)
+        session = onnxruntime.InferenceSession(path, options, providers)
     except Exception as error:  # onnxruntime's errors share no base class.
         raise UserError(f"Cannot read {path} as ONNX: {first_line(error)}.") from None
-    inputs = [entry.name for entry in session.get_inputs()]
+    if CUDA_PROVIDER not in session.get_providers():
+        if device.type == "cuda":
+            log.warning(f"{path.name} runs on the CPU, which is slow. For the GPU, install a working onnxruntime-gpu.")
+        device = torch.device("cpu")
+    inputs, outputs = ([entry.name for entry in entries] for entries in (session.get_inputs(), session.get_outputs()))
 
-    def run(tensors: Sequence[Tensor]) -> list[Tensor]:
-        arrays = {name: tensor.cpu().numpy() for name, tensor in zip(inputs, tensors, strict=True)}
-        return [torch.from_numpy(array) for array in session.run(None, arrays)]
+    def run(tensors: Sequence[Tensor]) -> dict[str, Any]:
+        arrays = session.run(None, {name: tensor.cpu().numpy() for name, tensor in zip(inputs, tensors, strict=True)})
+        return {
+            name: torch.from_numpy(array) if isinstance(array, np.ndarray) and array.dtype != object else None
+            for name, array in zip(outputs, arrays, strict=True)
+        }
 
-    shape: list[Any] = next((entry.shape for entry in session.get_inputs() if entry.name != "group"), [])
-    return ExportedModel(run, inputs, _sizes(shape), [entry.name for entry in session.get_outputs()])
+    image = next((entry for entry in session.get_inputs() if entry.name != "group"), None)
+    shape, dtype = (_sizes(image.shape), ONNX_TYPES.get(image.type)) if image else ([], None)
+    return ExportedModel(run, device, inputs, shape, dtype, dict(session.get_modelmeta().custom_metadata_map))
 
 
 def _pt2(path: Path, device: torch.device) -> ExportedModel:
@@ -150,15 +206,24 @@ def _pt2(path: Path, device: torch.device) -> ExportedModel:
     if any(_is_random(node) for node in program.graph.nodes):
         raise UserError(f"{path} was exported in training mode. Call model.eval() first.")
 
-    def run(tensors: Sequence[Tensor]) -> list[Tensor]:
+    def run(tensors: Sequence[Tensor]) -> dict[str, Any]:
         given = program.call_spec.in_spec.unflatten([tensor.to(device) for tensor in tensors])
-        outputs = module(*given[0], **given[1])
-        if isinstance(outputs, Tensor):
-            return [outputs]
-        return list(outputs.values() if isinstance(outputs, dict) else outputs)
+        return named_outputs(module(*given[0], **given[1]))
 
-    images = (node for node in program.graph.nodes if node.name in inputs and node.name != "group")
-    return ExportedModel(run, inputs, next((_sizes(getattr(node.meta["val"], "shape", [])) for node in images), []))
+    image = next((node.meta["val"] for node in program.graph.nodes if node.name in {*inputs} - {"group"}), None)
+    return ExportedModel(run, device, inputs, _sizes(getattr(image, "shape", [])), getattr(image, "dtype", None))
+
+
+def named_outputs(returned: Any) -> dict[str, Any]:
+    """What a model returns, by name or else by number."""
+    if isinstance(returned, Mapping):
+        return {str(name): value for name, value in returned.items()}
+    if hasattr(returned, "_asdict"):
+        return dict(returned._asdict())
+    if hasattr(returned, "logits"):
+        return {"logits": returned.logits}
+    several = isinstance(returned, list | tuple) and any(getattr(value, "ndim", 0) > 1 for value in returned)
+    return {str(at): value for at, value in enumerate(returned if several else [returned])}
 
 
 def _is_random(node: Any) -> bool:

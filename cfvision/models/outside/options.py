@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, PositiveFloat
+from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat
 
 from cfvision.config.settings import STRICT
 from cfvision.errors import UserError
@@ -26,6 +27,13 @@ UNKNOWN_TRAINING = (
 )
 
 
+def _listed(prompts: Any) -> Any:
+    """Prompts as a list of `CLASS=TEXT`, since the keys of settings cannot hold a dot."""
+    if isinstance(prompts, Mapping):
+        return [f"{name}={text}" for name, text in prompts.items()]
+    return [prompts] if isinstance(prompts, str) else prompts
+
+
 class ModelOptions(BaseModel):
     """The options of a model from outside. docs/reference/models.md describes each."""
 
@@ -41,6 +49,19 @@ class ModelOptions(BaseModel):
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] | None = None
     mean: Mean | None = None
     std: Deviation | None = None
+    bgr: bool | None = None
+    channels_last: bool | None = None
+    output: str | None = None
+    prompts: Annotated[list[str] | None, BeforeValidator(_listed)] = None
+
+    def prompt_texts(self) -> dict[str, str]:
+        """The prompt of each class. A class such as `>=60` holds an equals sign of its own."""
+        texts = {}
+        for prompt in self.prompts or []:
+            if not (found := re.fullmatch(r"(.*?[^<>])=(.*\S.*)", prompt, re.DOTALL)) or found[1].strip() in texts:
+                raise UserError(f'Cannot use the prompt {prompt!r}. Give --prompts one "CLASS=TEXT" for each class.')
+            texts[found[1].strip()] = found[2]
+        return texts
 
 
 def is_run(name: str) -> bool:

@@ -3,6 +3,7 @@
 Injected attributes go between the two, so that no resizing blurs them.
 """
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,13 +15,16 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cfvision.errors import UserError
+from cfvision.errors import UserError, first_line, some
 from cfvision.models.outside.options import ModelOptions
 
 Channels = tuple[float, ...]
 STATE_IT = (
     "State it with --model.size, --model.mean and --model.std, and --model.crop or --model.stretch if it had one."
 )
+USE_TRANSFORM = "Give its preprocessing as a function: transform= in audit_model, or --model.transform MODULE.NAME."
+SHAPING, SCALING = ("size", "crop", "stretch", "interpolation"), ("mean", "std", "bgr", "channels_last")
+LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,14 @@ class Preprocessing:
         std: What each is then divided by.
         bgr: Whether the channels are first reversed.
         origin: Who says so.
+        channels_last: Whether it takes (n, size, size, channels).
+        grey: Whether it takes one channel, the luma.
+        levels: Whether it takes uint8 from 0 to 255.
+        complete: Whether `geometry` is a user's transform, to which nothing is added.
     """
 
     size: int
-    geometry: Callable[[Image.Image], NDArray[np.uint8]] | None = None
+    geometry: Callable[[Image.Image], NDArray[Any]] | None = None
     crop: float = 1.0
     stretch: bool = False
     interpolation: str = "lanczos"
@@ -48,24 +56,48 @@ class Preprocessing:
     std: Channels = (1.0, 1.0, 1.0)
     bgr: bool = False
     origin: str = "cfvision's default"
+    channels_last: bool = False
+    grey: bool = False
+    levels: bool = False
+    complete: bool = False
 
     def normalise(self, images: Tensor) -> Tensor:
         """(n, 3, size, size) RGB from 0 to 1, as the model takes it."""
-        mean, std = (images.new_tensor(values).view(3, 1, 1) for values in (self.mean, self.std))
-        return ((images.flip(1) if self.bgr else images) - mean) / std
+        if self.complete:
+            return images
+        mean, std, luma = torch.tensor([self.mean, self.std, LUMA], device=images.device).view(3, 3, 1, 1)
+        if self.grey:
+            inputs = ((images * luma).sum(dim=1, keepdim=True) - mean[0]) / std[0]
+        else:
+            inputs = ((images.flip(1) if self.bgr else images) - mean) / std
+        if self.levels:
+            inputs = (255 * inputs).round().to(torch.uint8)
+        return (inputs.permute(0, 2, 3, 1) if self.channels_last else inputs).contiguous()
 
-    def with_options(self, options: ModelOptions) -> "Preprocessing":
-        """The same, but for what the user states."""
-        shape = options.model_dump(include={"size", "crop", "stretch", "interpolation"}, exclude_none=True)
-        scale: dict[str, Any] = {
-            name: _channels(own) for name in ("mean", "std") if (own := getattr(options, name)) is not None
-        }
+    def with_options(self, options: ModelOptions, whose: str = "your") -> "Preprocessing":
+        """The same, but for what the user states, or a file."""
+        shape, scale = (options.model_dump(include=set(names), exclude_none=True) for names in (SHAPING, SCALING))
+        scale |= {name: _channels(scale[name]) for name in ("mean", "std") if name in scale}
         if not shape and not scale:
             return self
-        changed = replace(self, **shape | scale, origin=f"{self.origin}, with your {', '.join(shape | scale)}")
+        changed = replace(self, **shape | scale, origin=f"{self.origin}, with {whose} {', '.join(shape | scale)}")
+        if scale.keys() & {"mean", "std"}:
+            changed._require_scale(whose, scale)
         if not shape or (self.geometry is None and shape.keys() == {"size"}):
             return changed
         return changed.by_timm(crop_mode="squash" if changed.stretch else "center")
+
+    def _require_scale(self, whose: str, given: Mapping[str, Any]) -> None:
+        if self.levels:
+            raise UserError(f"The model takes uint8 from 0 to 255, to which {whose} mean and std cannot apply.")
+        if self.grey and len({*self.mean}) + len({*self.std}) > 2:
+            raise UserError("The model takes grey images, so give --model.mean and --model.std one number each.")
+        if max(given.get("mean", [0])) > 1 or max(given.get("std", [1])) > 2:
+            mean, std = (",".join(f"{value / 255:.6g}" for value in values) for values in (self.mean, self.std))
+            raise UserError(
+                f"Pixels go from 0 to 1 here, and {whose} mean and std seem to be for pixels from 0 to 255. "
+                f"If both are, pass --model.mean {mean} --model.std {std}."
+            )
 
     def by_timm(self, crop_mode: str = "center") -> "Preprocessing":
         """With timm's evaluation transform as the geometry. It is torchvision's `Resize` and `CenterCrop`."""
@@ -78,12 +110,31 @@ class Preprocessing:
     @property
     def text(self) -> str:
         """All of it in words."""
+        if self.complete:
+            return f"as {self.origin} gives them, at {self.size} px"
         part = "the whole image, stretched," if self.stretch else "the central square"
         crop = f"the middle {self.crop:.1%} of " if self.crop < 1 else ""
         mean, std = (" ".join(f"{value:.4g}" for value in values) for values in (self.mean, self.std))
-        scale = "from 0 to 1" if (mean, std) == ("0 0 0", "1 1 1") else f"with mean {mean} and deviation {std}"
-        channels = "BGR" if self.bgr else "RGB"
-        return f"{crop}{part} at {self.size} px ({self.interpolation}), {channels} {scale} ({self.origin})"
+        scale = f"with mean {mean} and deviation {std}"
+        if (mean, std) == ("0 0 0", "1 1 1"):
+            scale = "from 0 to 255" if self.levels else "from 0 to 1"
+        channels = "grey" if self.grey else "BGR" if self.bgr else "RGB"
+        layout = ", channels last" if self.channels_last else ""
+        return f"{crop}{part} at {self.size} px ({self.interpolation}), {channels} {scale}{layout} ({self.origin})"
+
+
+def from_transform(transform: Any, example: Image.Image, options: ModelOptions) -> Preprocessing:
+    """A user's function of a PIL image, or its dotted name. Its result for the `example` shows the model's size."""
+    if stated := options.model_dump(include={*SHAPING, *SCALING}, exclude_none=True):
+        raise UserError(f"A transform does all of the preprocessing, so leave out {some(stated)}.")
+    if isinstance(transform, str):
+        try:
+            transform = pkgutil.resolve_name(transform)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UserError(f"Cannot import the transform {transform}: {error}. Check PYTHONPATH.") from None
+    sides = sorted(_applied(transform, example).shape)
+    side = sides[-2] if len(sides) > 1 else min(example.size)
+    return Preprocessing(side, partial(_applied, transform), origin="your transform", complete=True)
 
 
 def from_timm(config: Mapping[str, Any], origin: str) -> Preprocessing:
@@ -93,7 +144,7 @@ def from_timm(config: Mapping[str, Any], origin: str) -> Preprocessing:
     data = resolve_data_config(pretrained_cfg=dict(config) or {"input_size": (3, 224, 224)})
     channels, height, width = data["input_size"]
     if channels != 3 or height != width:
-        raise UserError(f"The model takes {channels} channels of {height} × {width} px. cfvision gives RGB squares.")
+        raise UserError(f"The model takes {channels} channels of {height} × {width} px. {USE_TRANSFORM}")
     scale: dict[str, Any] = {name: _channels(data[name]) for name in ("mean", "std")}
     plain = Preprocessing(height, crop=data["crop_pct"], interpolation=data["interpolation"], origin=origin, **scale)
     return plain.by_timm(data["crop_mode"])
@@ -147,6 +198,18 @@ def stated(options: ModelOptions) -> Preprocessing | None:
     if options.size is None or options.mean is None or options.std is None:
         return None
     return Preprocessing(options.size, interpolation="bilinear", origin="a plain resize").by_timm()
+
+
+def _applied(transform: Callable[[Image.Image], Any], image: Image.Image) -> NDArray[Any]:
+    try:
+        result = transform(image.copy())
+    except Exception as error:  # A user's code can raise anything.
+        raise UserError(f"The transform failed on a PIL image of {image.size}: {first_line(error)}.") from error
+    if not isinstance(result, Tensor | np.ndarray):
+        raise UserError(f"The transform must give a tensor or an array, and gives {type(result).__name__}.")
+    if isinstance(result, Tensor):
+        result = (result.float() if result.dtype == torch.bfloat16 else result).numpy(force=True)
+    return result.copy()  # It may write every answer into one buffer.
 
 
 def _transformed(transform: Callable[[Image.Image], Tensor], image: Image.Image) -> NDArray[np.uint8]:

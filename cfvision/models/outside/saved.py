@@ -1,6 +1,7 @@
 """A model of timm, transformers or torchvision, found on the hub, in a folder, or as a name with a file of weights."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from cfvision.config.presets import preset_names, preset_path, read_yaml
 from cfvision.errors import UserError, choose, first_line, some
 from cfvision.models.outside import preprocessing
 from cfvision.models.outside.architectures import Architecture, output_layer
+from cfvision.models.outside.declared import Declared
 from cfvision.models.outside.options import (
     TIMM_SOURCES,
     TORCHVISION,
@@ -19,7 +21,7 @@ from cfvision.models.outside.options import (
     read_json,
 )
 from cfvision.models.outside.preprocessing import STATE_IT, Preprocessing
-from cfvision.models.outside.state_dicts import State, read_state, state_digest, unwrap
+from cfvision.models.outside.state_dicts import State, read_checkpoint, state_digest, unwrap
 from cfvision.utils.files import stable_hash
 from cfvision.utils.terminal import log
 
@@ -44,6 +46,7 @@ class SavedModel:
         multi_label: Whether each output has a sigmoid of its own.
         batch_norm: Whether it has batch normalisation.
         notes: What a reader must know of how it was loaded.
+        repository: The folder or hub id that describes it, if any.
     """
 
     architecture: Architecture
@@ -55,6 +58,7 @@ class SavedModel:
     outputs: int = 0
     batch_norm: bool = False
     notes: tuple[str, ...] = ()
+    repository: str = ""
 
     @property
     def digest(self) -> str:
@@ -76,15 +80,20 @@ def find_saved(name: str, options: ModelOptions) -> SavedModel:
             f"{name} does not say which network it belongs to. Name that, as in --model resnet18 --weights {name}."
         )
     named = options.weights and name == Path(name).name and not is_outside(name)  # Its folder may be called so too.
-    if is_hub_id(name) or (Path(name).expanduser().is_dir() and not named):
-        saved, files = _from_repository(name, options)
-    elif "/" in name or "\\" in name or name.endswith((".pt", ".pth", ".ckpt", ".safetensors")):
+    in_repository = is_hub_id(name) or (Path(name).expanduser().is_dir() and not named)
+    if not in_repository and ("/" in name or "\\" in name or name.endswith((".pt", ".pth", ".ckpt", ".safetensors"))):
         raise UserError(f"There is no folder or file {name}. A model is {KINDS}.")
-    else:
-        saved, files = _from_name(name, options)
-    multi_label = saved.multi_label or options.multi_label
-    saved = replace(saved, preprocessing=saved.preprocessing.with_options(options), multi_label=multi_label)
-    return _with_weights(saved, read_state(files), options)
+    checkpoints, declared = [], Declared()
+    if options.weights:
+        checkpoints = [read_checkpoint(options.weights.expanduser())]
+        declared = Declared.read(checkpoints[0], options.weights.name, checkpoint=True)
+    recorded = declared.options(options)
+    known = options.model_copy(update=recorded.model_dump(exclude_unset=True))
+    saved = _from_repository(name, known) if in_repository else _from_name(name, known)
+    checkpoints = checkpoints or [read_checkpoint(file) for file in _weight_files(saved.repository)]
+    fed = saved.preprocessing.with_options(recorded, f"{declared.source}'s").with_options(options)
+    saved = replace(saved, preprocessing=fed, multi_label=saved.multi_label or options.multi_label)
+    return _with_weights(saved, checkpoints, declared, options)
 
 
 def timm_name(name: str) -> str:
@@ -103,7 +112,7 @@ def timm_name(name: str) -> str:
     return choose(known + dot + tag, timm.list_pretrained(f"{known}.*"), "timm weight tag") if tag else known
 
 
-def _from_name(name: str, options: ModelOptions) -> tuple[SavedModel, list[Path]]:
+def _from_name(name: str, options: ModelOptions) -> SavedModel:
     if name.startswith(TORCHVISION):
         import torchvision
 
@@ -124,18 +133,19 @@ def _from_name(name: str, options: ModelOptions) -> tuple[SavedModel, list[Path]
                 raise UserError(f"timm has published no weights for {name}. Give yours as --weights FILE.")
             return _from_repository(published.hf_hub_id, options)
         config = published.to_dict() if published else {}
-        own = preprocessing.from_timm(config, f"timm's default for {name}")
-        saved = SavedModel(Architecture("timm", name, _timm_size(config, options)), own)
+        usual = preprocessing.from_timm(config, f"timm's default for {name}")
+        saved = SavedModel(Architecture("timm", name, _timm_size(config, options)), usual)
     if options.size is None or options.mean is None or options.std is None:
         note = (
-            "a file of weights does not record its preprocessing, so the library's default fills in. If the model "
-            "was trained with another, pass --model.size, --model.mean, --model.std and, in an audit, --model.crop"
+            "the file of weights does not record all of its preprocessing, so the library's default fills in. If the "
+            "model was trained with another, pass --model.size, --model.mean, --model.std and, in an audit, "
+            "--model.crop or --model.transform"
         )
         saved = replace(saved, notes=(note,))
-    return saved, [options.weights.expanduser()]
+    return saved
 
 
-def _from_repository(name: str, options: ModelOptions) -> tuple[SavedModel, list[Path]]:
+def _from_repository(name: str, options: ModelOptions) -> SavedModel:
     if is_run(name):
         raise UserError(f"{name} is a run. To start from it, pass --teacher {name} --teacher.initialise true.")
     if (path := _fetch(name, "config.json")) is None:
@@ -157,7 +167,7 @@ def _from_repository(name: str, options: ModelOptions) -> tuple[SavedModel, list
         saved = SavedModel(architecture, load_processor(name, options), labels, multi_label)
     else:
         raise UserError(f"{path} is neither timm's configuration nor that of transformers.")
-    return saved, [options.weights.expanduser()] if options.weights else _weight_files(name)
+    return replace(saved, repository=name)
 
 
 def load_processor(name: str, options: ModelOptions) -> Preprocessing:
@@ -210,18 +220,21 @@ def _labels(names: Any) -> list[str] | None:
     return [str(name) for name in names] if names else None
 
 
-def _with_weights(saved: SavedModel, state: State, options: ModelOptions) -> SavedModel:
+def _with_weights(
+    saved: SavedModel, checkpoints: list[Mapping[Any, Any]], declared: Declared, options: ModelOptions
+) -> SavedModel:
     names, head, batch_norm = saved.architecture.outline()
-    state, others = unwrap(state, names, options.prefix)
+    state, others = unwrap(checkpoints, names, options.prefix)
     notes = [f"these tensors in the file are not used: {some(others, 3)}"] if others else []
     if head and head[0] not in state:  # The usual replacement of an output layer: Sequential(Dropout(), Linear()).
         layer = head[0].rpartition(".")[0]
         inner = [name for name in state if re.fullmatch(rf"{re.escape(layer)}\.\d+\.(weight|bias)", name)]
         if len({name.rpartition(".")[0] for name in inner}) == 1:
             notes.append(f"{inner[0].rpartition('.')[0]} is read as {layer}, with nothing but dropout before it")
-            state = {f"{layer}.{key.rpartition('.')[2]}" if key in inner else key: own for key, own in state.items()}
+            state = {f"{layer}.{key.rpartition('.')[2]}" if key in inner else key: state[key] for key in state}
     outputs = next((len(state[name]) for name in head if name in state), 0)
     labels = saved.labels if saved.labels and len(saved.labels) == outputs else None
+    labels = declared.labels(options, outputs) or labels
     all_notes = (*saved.notes, *notes)
     return replace(
         saved, state=state, head=head, outputs=outputs, labels=labels, batch_norm=batch_norm, notes=all_notes

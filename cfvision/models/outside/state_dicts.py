@@ -4,11 +4,14 @@ import hashlib
 import pickle
 import re
 import warnings
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -18,20 +21,18 @@ from cfvision.errors import UserError, some
 
 State = dict[str, Tensor]
 TRAINING_STATE = re.compile(r"optim|sched|scaler|criterion|loss|rng|callbacks|loops|hyper_param", re.IGNORECASE)
+AVERAGE = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])|EMA|Ema|[Ss]hadow|[Aa]verag")
 RESAVE = "Save the weights alone, with torch.save(model.state_dict(), FILE) or safetensors."
 
 
-def read_state(files: Sequence[Path]) -> State:
-    """The tensors in these files. Those of a checkpoint's nested dictionaries get dotted names."""
-    state: State = {}
-    for path in files:
-        content = _read(path)
-        if not isinstance(content, Mapping) or not (found := _tensors(content)):
-            raise UserError(f"{path} holds no state dict. {RESAVE}")
-        if isinstance(content.get("format"), int) and content.keys() & {"rules", "task"}:
-            raise UserError(f"cfvision wrote {path}. Pass its run's folder or, in Python, the FairModule.")
-        state |= found
-    return state
+def read_checkpoint(path: Path) -> Mapping[Any, Any]:
+    """All that a file of weights holds."""
+    content = _read(path)
+    if not isinstance(content, Mapping) or not _tensors(content, ()):
+        raise UserError(f"{path} holds no state dict. {RESAVE}")
+    if isinstance(content.get("format"), int) and content.keys() & {"rules", "task"}:
+        raise UserError(f"cfvision wrote {path}. Pass its run's folder or, in Python, the FairModule.")
+    return content
 
 
 def state_digest(state: State) -> str:
@@ -43,17 +44,23 @@ def state_digest(state: State) -> str:
     return content.hexdigest()
 
 
-def unwrap(state: State, names: Collection[str], prefix: str | None) -> tuple[State, list[str]]:
+def unwrap(
+    checkpoints: Sequence[Mapping[Any, Any]], names: Collection[str], prefix: str | None
+) -> tuple[State, list[str]]:
     """The tensors of the network with these names, without what its wrappers put before them; and the others' names.
 
     Args:
-        state: All that a file holds.
+        checkpoints: A model's files. The tensors of their nested dictionaries get dotted names.
         names: The names in the network's own state dict.
         prefix: What comes before them in the file. If it is not given, every tensor must have the same.
     """
+    state, names = State(), set(names)
+    for content in checkpoints:
+        state |= _tensors(content, names)
     if prefix is None:
-        prefix = _find_prefix(state, set(names))
-        others = [name for name in state if not name.startswith(prefix) and not TRAINING_STATE.search(name)]
+        prefix = _find_prefix(state, names)
+        others = [name for name in state if not name.startswith(prefix)]
+        others = [name for name in others if AVERAGE.search(name) or not TRAINING_STATE.search(name)]
         if others:
             raise UserError(
                 f"Besides the network under {prefix!r}, the weights hold {some(others, 4)}. If those play no part in "
@@ -62,24 +69,42 @@ def unwrap(state: State, names: Collection[str], prefix: str | None) -> tuple[St
             )
     elif prefix and not prefix.endswith("."):
         prefix += "."
-    own = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
-    if not own:
+    network = {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
+    if not network:
         raise UserError(f"No tensor's name starts with {prefix!r}. The weights hold {some(state, 3)}.")
-    return own, [name for name in state if not name.startswith(prefix)]
+    return network, [name for name in state if not name.startswith(prefix)]
 
 
-def _find_prefix(state: State, names: set[str]) -> str:
-    votes: Counter[str] = Counter()
-    for name in state:
-        starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
-        votes.update([name[:start] for start in starts if name[start:] in names][:1])
+def _prefix_of(name: str, names: Collection[str]) -> str | None:
+    """What stands before one of the network's names in this one, if it ends in any."""
+    starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
+    return next((name[:start] for start in starts if name[start:] in names), None)
+
+
+def _find_prefix(state: State, names: Collection[str]) -> str:
+    votes = Counter(prefix for name in state if (prefix := _prefix_of(name, names)) is not None)
     most = max(votes.values(), default=0)
-    best = sorted(prefix for prefix in votes if votes[prefix] == most)
     if 4 * most < min(len(names), len(state)):  # Another architecture's, which loading will say.
         return ""
-    if len(best) > 1:
-        raise UserError(f"The weights hold the network more than once, under {some(best)}. Choose with --model.prefix.")
-    return best[0]
+    copies = sorted(prefix for prefix in votes if 3 * votes[prefix] > most)  # An average may leave out the buffers.
+    if len(copies) > 1:
+        raise UserError(
+            f"The weights hold the network more than once, under {some(prefix or repr('') for prefix in copies)} "
+            "Choose with --model.prefix."
+        )
+    return copies[0]
+
+
+def _plain_data() -> list[Any]:
+    """What training scripts keep beside their weights, and `weights_only` would refuse although it runs no code."""
+    kinds: list[Any] = [Namespace, SimpleNamespace, np.ndarray, np.dtype]
+    kinds += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"]
+    for example, name in (np.float64(0), "scalar"), (np.empty(0), "_reconstruct"):
+        kinds += [(example.__reduce__()[0], f"numpy.{core}.multiarray.{name}") for core in ("core", "_core")]
+    for module in "pathlib", "pathlib._local":
+        kinds += [(PurePosixPath, f"{module}.{name}") for name in ("PosixPath", "WindowsPath")]
+    allowed = torch.serialization.get_safe_globals()  # Those that the caller allowed must stay so afterwards.
+    return [kind for kind in kinds if kind not in allowed]
 
 
 def _read(path: Path) -> Any:
@@ -88,7 +113,7 @@ def _read(path: Path) -> Any:
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_plain_data()):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         found = re.search(r"GLOBAL (\S+)", str(error))
@@ -98,13 +123,20 @@ def _read(path: Path) -> Any:
         raise UserError(f"{path} is damaged, or holds a program, as TorchScript does. {RESAVE}") from None
 
 
-def _tensors(content: Mapping[Any, Any], prefix: str = "") -> State:
-    """An optimiser's state and a checkpoint's figures, such as its best accuracy, are no part of a model."""
-    nested = {name: own for name, own in content.items() if isinstance(own, Mapping)}
+def _tensors(content: Mapping[Any, Any], names: Collection[str], prefix: str = "", training: bool = False) -> State:
+    """A checkpoint's figures are no part of a model. Of its `training` state, only a copy of the network counts."""
     found: State = {}
-    for name, own in nested.items():
-        if not TRAINING_STATE.search(str(name)):
-            found |= _tensors(own, f"{prefix}{name}.")
-    own = {str(name): value for name, value in content.items() if isinstance(value, Tensor)}
-    kept = {name: tensor for name, tensor in own.items() if tensor.ndim or not found}
-    return found | {prefix + name.replace("_orig_mod.", ""): tensor for name, tensor in kept.items()}  # torch.compile.
+    for key, value in content.items():
+        inner = training or bool(TRAINING_STATE.search(str(key)))
+        if isinstance(value, list | tuple) and (inner or AVERAGE.search(str(key))):
+            value = dict(enumerate(value))
+        if isinstance(value, Mapping):
+            found |= _tensors(value, names, f"{prefix}{key}.", inner)
+    nested = bool(found)
+    for key, value in content.items():
+        name = prefix + str(key).replace("_orig_mod.", "")  # torch.compile adds that.
+        if not isinstance(value, Tensor) or (nested and not value.ndim):
+            continue
+        if not training or _prefix_of(name, names) is not None or (AVERAGE.search(name) and value.ndim):
+            found[name] = value
+    return found

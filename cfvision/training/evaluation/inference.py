@@ -62,8 +62,7 @@ def input_batches(model: Classifier, read: Reader, rows: Rows, size: int = 0) ->
     """The model's inputs for these rows, in order: as it is evaluated or, given a `size`, whole at that size."""
     device = model.device
     step = evaluation_batch_size(read, device)
-    if size and model.task.images and model.task.input_size > size:  # A teacher enlarges its student's images.
-        step = max(8, step * size**2 // model.task.input_size**2)
+    step = _enlarged_step(model, size, step) if size else step
 
     def read_batch(number: int) -> Tensor:
         return pinned(torch.from_numpy(read(rows[number * step :][:step])), device)
@@ -71,6 +70,12 @@ def input_batches(model: Classifier, read: Reader, rows: Rows, size: int = 0) ->
     for stored in read_ahead(read_batch, max(1, math.ceil(len(rows) / step)), reading_threads(read, device)):
         pixels = upload(stored, device)
         yield model_inputs(pixels, size) if size else model.evaluation_inputs(pixels)
+
+
+def _enlarged_step(model: Classifier, side: int, step: int) -> int:
+    """How many images suit a teacher that enlarges them, if `step` of its student's side suit the device."""
+    enlarges = model.task.images and model.task.input_size > side
+    return max(8, step * side**2 // model.task.input_size**2) if enlarges else step
 
 
 def infer(
@@ -129,7 +134,11 @@ def predict_views(
         for view in batch:
             count = len(view.at)
             group = upload(view.group[share_of(count, processes.rank, processes.world_size)], device)
-            outputs = model((student or model).evaluation_inputs(upload(view.inputs, device)), group, keep)
+            inputs = (student or model).evaluation_inputs(upload(view.inputs, device))
+            step = _enlarged_step(model, inputs.shape[-1], max(1, len(inputs)))
+            outputs = Outputs.cat(
+                [model(*part, keep) for part in zip(inputs.split(step), group.split(step), strict=True)]
+            )
             outputs = _held(outputs.map(partial(processes.gather, count=count)))
             # The groups are copied, since a worker's tensor keeps a file open for as long as it lives.
             views.append(View(view.role, view.factual, view.at, view.group.to("cpu", copy=True), outputs))
@@ -156,11 +165,12 @@ def infer_split(
     keep: Collection[str] = (),
     processes: Processes = ALONE,
     group_only: bool = False,
+    advance: Callable[[int], object] = int,
 ) -> tuple[Batch, list[View]]:
     """A split's labels, and its views with the twins of these roles.
 
     `group_only` adds the paired samples as they are, under their twins' groups. For a model that reads groups, it
-    tells how much of CD needs no edit.
+    tells how much of CD needs no edit. `advance` hears of each batch's number of samples.
     """
     rows, device = manifest.rows(split), model.device
     batches = SplitBatches(manifest, readers, rows, roles, device, processes.rank, processes.world_size)
@@ -172,6 +182,7 @@ def infer_split(
     for batch in read_ahead(read_batch, max(1, len(batches)), reading_threads(readers.inputs, device)):
         views = predict_views(model, batch, keep, processes)
         pieces += views
+        advance(len(batch[0].at))
         for twins in (view for view in views if group_only and view.role == "cf" and not view.factual):
             samples, paired = views[0], torch.from_numpy(twins.at - views[0].at[0])
             if model.head.needs_groups:

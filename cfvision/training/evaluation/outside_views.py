@@ -6,13 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
+from rich.progress import Progress
 from torch import Tensor
 
 from cfvision.audit.page import Pictures
@@ -22,7 +23,8 @@ from cfvision.data.inputs.inject import Injected
 from cfvision.data.inputs.sources import ImageSource, Rows, Source
 from cfvision.data.manifest import Manifest, Role, Twins
 from cfvision.data.pairs.attach import attach_pairs
-from cfvision.data.pairs.geometry import same_shape
+from cfvision.data.pairs.geometry import same_shape, spread
+from cfvision.data.sheets import TILE, save_sheet
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import ClassMap
 from cfvision.models.outside.model import OutsideModel
@@ -37,14 +39,15 @@ from cfvision.utils.cores import count_cores
 from cfvision.utils.terminal import progress
 from cfvision.utils.vocabulary import MISSING
 
-Pixels = NDArray[np.uint8]
+Pixels = NDArray[Any]
 MOST_THREADS = 16
+SHOWN = 8
 SIDE = 160
 
 
 def model_pixels(source: Source, preprocessing: Preprocessing, row: int) -> Pixels:
-    """An image as the model is given it, before normalisation. Injected attributes come after its geometry."""
-    if isinstance(source, Injected):
+    """An image as the model is given it, before normalisation. Injected attributes come after any geometry of ours."""
+    if isinstance(source, Injected) and not preprocessing.complete:
         plain = model_pixels(source.base, preprocessing, row)
         return source.corruption(plain[None], source.low_contrast[[row]], source.noisy[[row]])[0]
     assert isinstance(source, ImageSource)
@@ -93,27 +96,30 @@ class Evaluation:
         self.model, self.manifest = model, manifest
         budget = PIXELS_PER_BATCH.get(model.device.type, PIXELS_PER_BATCH["mps"])
         self.step = max(8, budget // model.preprocessing.size**2)
+        self.read = partial(model_pixels, manifest.inputs, model.preprocessing)
         self.classes: ClassMap | None = None
         self.bounded = True
-        self.own_groups = np.full(len(manifest.schema.groups) + 1, MISSING)
+        self.group_codes = np.full(len(manifest.schema.groups) + 1, MISSING)
         if model.groups:
-            self.own_groups = model.groups.codes(manifest, model.name)
+            self.group_codes = model.groups.codes(manifest, model.name)
             require_shown_groups(manifest)
 
     def views(self) -> list[View]:
         """The outputs for every sample, and then for each role's twins and their unedited sides."""
         manifest, preprocessing = self.manifest, self.model.preprocessing
         rows, group = np.arange(len(manifest)), manifest.label_arrays[1]
-        read = partial(model_pixels, manifest.inputs, preprocessing)
-        with evaluating(self.model.network, self.model.device):
-            self.model.require_steady(*self._inputs(np.stack([read(row) for row in range(len(rows))[:4]]), group[:4]))
-        views = self._run("Samples", lambda row: (read(row),), rows, [(None, False, group)])
-        for role, twins in manifest.twins.items():
-            sides = [(role, True, group[twins.rows]), (role, False, twins.group)]
-            views += self._run(f"Pairs ({role})", PairReader(manifest.inputs, twins, preprocessing), twins.rows, sides)
-        if self.model.groups and (cf := manifest.twins.get("cf")):
-            paired, regrouped = cf.rows, [(GROUP_ONLY, False, cf.group)]
-            views += self._run("Changed groups", lambda at: (read(int(paired[at])),), paired, regrouped)
+        self._require_steady()
+        regrouped = manifest.twins.get("cf") if self.model.groups else None
+        total = len(rows) + sum(len(twins.rows) for twins in (*manifest.twins.values(), regrouped) if twins)
+        with progress() as bar:
+            bar.add_task(f"Running {self.model.name} on samples and pairs", total=total)
+            views = self._run(bar, lambda row: (self.read(row),), rows, [(None, False, group)])
+            for role, twins in manifest.twins.items():
+                sides = [(role, True, group[twins.rows]), (role, False, twins.group)]
+                views += self._run(bar, PairReader(manifest.inputs, twins, preprocessing), twins.rows, sides)
+            if regrouped:
+                paired, changed = regrouped.rows, [(GROUP_ONLY, False, regrouped.group)]
+                views += self._run(bar, lambda at: (self.read(int(paired[at])),), paired, changed)
         assert self.classes
         probabilities = self.model.gives_probabilities(self.classes, self.bounded)
         for view in views:
@@ -122,11 +128,21 @@ class Evaluation:
             if "probabilities" in outputs.extras:  # A threshold moves the logits that decide, and not the scores.
                 outputs.decision = outputs.prediction
                 outputs.logits = self.classes.logits(outputs.extras.pop("probabilities"), probabilities=True)
+        self.classes.require_settled(views[0].outputs.prediction.numpy(), manifest.label_arrays[0])
         return views
+
+    def save_inputs(self, path: Path) -> None:
+        """Draw a few inputs as the model gets them. Their lowest value is black, and their highest is white."""
+        pixels = [self.read(row) for row in spread(len(self.manifest), SHOWN)]
+        inputs = self.model.preprocessing.normalise(self._images(pixels)).cpu()
+        low, high = float(inputs.min()), float(inputs.max())
+        caption = f"{inputs.dtype} of {tuple(inputs.shape[1:])}, from {low:.3g} (black) to {high:.3g} (white)"
+        tiles = [_picture((image.double() - low) / (high - low or 1)) for image in inputs]
+        save_sheet(path, [(f"What {self.model.name} was fed: {caption}", tiles)], TILE)
 
     def _run(
         self,
-        title: str,
+        bar: Progress,
         read: Callable[[int], tuple[Pixels | None, ...]],
         rows: Rows,
         sides: Sequence[tuple[Role | Literal["group_only"] | None, bool, Rows]],
@@ -135,36 +151,47 @@ class Evaluation:
         if not len(rows):
             return []
         pieces: list[list[tuple[Rows, Outputs]]] = [[] for _ in sides]
-        with (
-            ThreadPoolExecutor(min(MOST_THREADS, count_cores())) as pool,
-            evaluating(self.model.network, self.model.device),
-            progress() as bar,
-        ):
+        # A user's transform need not be safe for several threads.
+        threads = 1 if self.model.preprocessing.complete else min(MOST_THREADS, count_cores())
+        with ThreadPoolExecutor(threads) as pool, evaluating(self.model.network, self.model.device):
 
             def batch(number: int) -> list[tuple[Pixels | None, ...]]:
                 return list(pool.map(read, range(len(rows))[number * self.step :][: self.step]))
 
-            done = bar.add_task(title, total=len(rows))
             for number, images in enumerate(read_ahead(batch, math.ceil(len(rows) / self.step))):
-                for own, (_, _, group), pixels in zip(pieces, sides, zip(*images, strict=True), strict=True):
+                for piece, (_, _, group), pixels in zip(pieces, sides, zip(*images, strict=True), strict=True):
                     if present := {at: image for at, image in enumerate(pixels) if image is not None}:
                         at = number * self.step + np.array(list(present))
-                        own.append((at, self._outputs(np.stack(list(present.values())), group[at], rows[at])))
-                bar.advance(done, len(images))
+                        piece.append((at, self._outputs(list(present.values()), group[at], rows[at])))
+                bar.advance(bar.task_ids[0], len(images))
         views = []
-        for own, (role, factual, group) in zip(pieces, sides, strict=True):
-            if own:
-                at, outputs = np.concatenate([at for at, _ in own]), Outputs.cat([outputs for _, outputs in own])
+        for piece, (role, factual, group) in zip(pieces, sides, strict=True):
+            if piece:
+                at, outputs = np.concatenate([at for at, _ in piece]), Outputs.cat([outputs for _, outputs in piece])
                 views.append(View(role, factual, rows[at], torch.from_numpy(group[at]), outputs))
         return views
 
-    def _inputs(self, pixels: Pixels, group: Rows) -> tuple[Tensor, Tensor]:
-        images = torch.from_numpy(pixels).to(self.model.device).permute(0, 3, 1, 2).float().div_(255)
-        return images, torch.from_numpy(self.own_groups[group])
+    def _require_steady(self) -> None:
+        """Chance in a user's transform, or in the model, would count as flips."""
+        rows = np.arange(len(self.manifest))[:SHOWN]
+        images = self._images([self.read(row) for row in rows])
+        for _ in range(3 if self.model.preprocessing.complete else 0):
+            if not torch.allclose(images, self._images([self.read(row) for row in rows]), equal_nan=True):
+                raise UserError("The transform gives one image different results. Leave out its random steps.")
+        group = torch.from_numpy(self.group_codes[self.manifest.label_arrays[1][rows]])
+        with evaluating(self.model.network, self.model.device):
+            self.model.require_steady(images[:4], group[:4])
 
-    def _outputs(self, pixels: Pixels, group: Rows, rows: Rows) -> Outputs:
+    def _images(self, pixels: list[Pixels]) -> Tensor:
+        """A batch on the model's device: from 0 to 1, or as a user's transform gave it."""
+        if len(shapes := {image.shape for image in pixels}) > 1:
+            raise UserError(f"The transform gives the shapes {some(sorted(shapes))}, and must give every image one.")
+        images = torch.from_numpy(np.stack(pixels)).to(self.model.device)
+        return images if self.model.preprocessing.complete else images.permute(0, 3, 1, 2).float().div_(255)
+
+    def _outputs(self, pixels: list[Pixels], group: Rows, rows: Rows) -> Outputs:
         """The outputs that count, as the model gives them."""
-        outputs, further = self.model(*self._inputs(pixels, group))
+        outputs, further = self.model(self._images(pixels), torch.from_numpy(self.group_codes[group]))
         self.classes = self.classes or self.model.class_map(outputs.shape[1], self.manifest.schema)
         used = outputs[:, self.classes.used].cpu()
         if len(bad := rows[~used.isfinite().all(dim=1).numpy()]):
@@ -180,11 +207,23 @@ class Evaluation:
         return found
 
 
+def _picture(levels: Tensor) -> Image.Image | str:
+    """One input from 0 to 1, whole, with its channels wherever they are."""
+    levels = levels.squeeze()
+    if levels.ndim == 3 and levels.shape[0] <= 4:
+        levels = levels.permute(1, 2, 0)
+    if levels.ndim < 2 or levels.shape[2:] not in ((), (3,), (4,)):
+        return "no picture"
+    image = Image.fromarray((255 * levels).round().byte().numpy()).convert("RGB")
+    return ImageOps.pad(image, (TILE, TILE), color="white")
+
+
 def pair_pictures(manifest: Manifest, preprocessing: Preprocessing | None = None) -> Pictures | None:
     """From a sample's id to both sides of its counterfactual pair: as this preprocessing gives them, or as squares."""
     if not manifest.inputs.are_images or "cf" not in manifest.twins:
         return None
-    twins, ids, shown = manifest.twins["cf"], pd.Index(manifest.frame["id"]), preprocessing or Preprocessing(SIDE)
+    twins, ids = manifest.twins["cf"], pd.Index(manifest.frame["id"])
+    shown = preprocessing if preprocessing and not preprocessing.complete else Preprocessing(SIDE)
 
     def pictures(sample: str) -> tuple[Image.Image, Image.Image]:
         row = ids.get_loc(sample)
@@ -200,6 +239,6 @@ def run_pictures(folder: RunFolder, pairs: Sequence[Path], root: Path | None) ->
     config = RunConfig.stored(folder.settings())
     plain = reload_data(folder, config, root)
     manifest = attach_pairs(plain, pairs) if pairs else attach_pairs(plain, config.pairs, config.screened)
-    if not pairs and manifest.fingerprint["pairs"] != folder.info()["fingerprint"]["pairs"]:
+    if not pairs and manifest.fingerprint["pairs"] != folder.record.fingerprint["pairs"]:
         raise UserError(f"The pairs of {folder.path} have changed since it finished. Name them again with --pairs.")
     return pair_pictures(manifest)

@@ -16,13 +16,9 @@ from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import GroupInput, match_classes, require_target
 from cfvision.models.outside.options import ModelOptions
-from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
-from cfvision.training.inputs import open_readers
-from cfvision.training.method import require_shown_groups
 from cfvision.training.stored_data import learned_samples, reload_data
-from cfvision.training.teachers import inherited_notes
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import log
@@ -51,10 +47,7 @@ def audit_on_pairs(
         raise UserError(
             f"These folders hold no usable pair of the run's {split} split (after a review, only kept pairs count)."
         )
-    if trained.needs_groups:
-        require_shown_groups(manifest)
-    batch, views = trained.evaluate(manifest, open_readers(manifest, trained.side), split, manifest.twins)
-    frame = predictions_frame(manifest, batch, views, trained.rules)
+    frame = trained.measure(manifest, split)
     path = folder.path / "audits" / f"{split}-{manifest.fingerprint['pairs'][:12]}.csv"
     write_table(path, frame)
     log.info(f"The predictions on these pairs are in {path}.")
@@ -86,12 +79,11 @@ def run_predictions(
         recoded, text = _with_classes(manifest, classes.used), classes.text
     if trained.needs_groups:
         recoded = _with_groups(recoded, trained, name)
-    batch, views = trained.evaluate(recoded, open_readers(recoded, trained.side), split, recoded.twins)
-    frame = predictions_frame(recoded, batch, views, trained.rules)
+    frame = trained.measure(recoded, split)
     if recoded.schema.classes != ours.classes:  # A score is the probability of the data's second class.
         scores = [column for column in frame if SCORE.fullmatch(column)]
         frame[scores] = 1 - frame[scores]
-    return frame, text, inherited_notes(folder)
+    return frame, text, folder.record.outside_notes
 
 
 def _with_classes(manifest: Manifest, outputs: list[int]) -> Manifest:
@@ -109,9 +101,8 @@ def _with_groups(manifest: Manifest, trained: TrainedModel, name: str) -> Manife
     """The manifest with its groups under the run's numbers, and their own names."""
     ours, theirs = manifest.schema, trained.schema
     codes = GroupInput.of(theirs).codes(manifest, name)
-    require_shown_groups(manifest)
-    own = dict(zip(codes.tolist(), ours.group_values, strict=False))
-    schema = replace(ours, group_values=[own.get(code, values) for code, values in enumerate(theirs.group_values)])
+    named = dict(zip(codes.tolist(), ours.group_values, strict=False))
+    schema = replace(ours, group_values=[named.get(code, values) for code, values in enumerate(theirs.group_values)])
     twins = {role: replace(twins, group=codes[twins.group]) for role, twins in manifest.twins.items()}
     frame = manifest.frame.assign(group=codes[manifest.frame["group"]])
     return replace(manifest, frame=frame, schema=schema, twins=twins)

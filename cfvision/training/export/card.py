@@ -1,14 +1,15 @@
 """The model card: what an exported model is, how it did, and how to run it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cfvision.audit.display import LEADING, amount_text, figure_text, sentence, warnings
 from cfvision.audit.flags import quality_notes
-from cfvision.audit.glossary import ENDS, bound_split, cell_name, label, meaning, scale, with_names
+from cfvision.audit.glossary import ENDS, bound_split, cell_name, label, meaning, named, scale
+from cfvision.audit.verdict import edit_sentences, verdict
 from cfvision.errors import some
 from cfvision.training.config import RunConfig
-from cfvision.training.evaluation.current import current_audit
 from cfvision.training.export.check import check_sentence
 from cfvision.training.folder import RunFolder
 from cfvision.utils.markdown import escape, table
@@ -44,9 +45,11 @@ CALLS = {
 }
 
 
-def model_card(folder: RunFolder, config: RunConfig, about: dict[str, Any], description: str) -> str:
-    """The card in Markdown, for the files that the JSON file named `description` holds `about`."""
-    schema, info = folder.schema(), folder.info()
+def model_card(
+    folder: RunFolder, config: RunConfig, audit: dict[str, Any], about: dict[str, Any], description: str
+) -> str:
+    """The card in Markdown, with the run's `audit`, for the files that the JSON file `description` holds `about`."""
+    schema, record = folder.schema(), folder.record
     splits = folder.samples()["split"]
     facts = {
         "Method": "+".join(Path(name).name for name in config.method.split("+")),
@@ -57,7 +60,7 @@ def model_card(folder: RunFolder, config: RunConfig, about: dict[str, Any], desc
         f"Groups ({', '.join(schema.group_columns)}), in order": some(schema.groups, 20),
         "Epochs at most": config.epochs,
         "Seed": config.seed,
-        "Trained with": ", ".join(f"{name} {version}" for name, version in info["versions"].items()),
+        "Trained with": ", ".join(f"{name} {version}" for name, version in record.versions.items()),
     }
     tensors = TENSORS if schema.classes else TENSORS | {"logits": "(n, 1): the predicted number."}
     rows = [
@@ -68,12 +71,10 @@ def model_card(folder: RunFolder, config: RunConfig, about: dict[str, Any], desc
     blocks = [
         f"# A model that predicts {escape(schema.target)}",
         _bullets([f"{name}: {value}" for name, value in facts.items()]),
-        *_audit(folder),
+        *_audit(named(audit)),
         *_bounds(folder.achieved()),
         "## Terms of use",
-        escape(
-            info.get("terms") or "The run records no terms for its data. Ask its owner before you share this model."
-        ),
+        escape(record.terms or "The run records no terms for its data. Ask its owner before you share this model."),
         "Any pretrained weights that the model started from have a licence of their own.",
         "## Inputs and outputs",
         table(["Name", "Kind", "Content"], rows, [False] * 3),
@@ -83,9 +84,7 @@ def model_card(folder: RunFolder, config: RunConfig, about: dict[str, Any], desc
     return "\n\n".join(blocks) + "\n"
 
 
-def _audit(folder: RunFolder) -> list[str]:
-    schema = folder.schema()
-    result = with_names(current_audit(folder).result, schema.target, schema.group_columns, schema.group_values)
+def _audit(result: Mapping[str, Any]) -> list[str]:
     scope = f"These are the run's figures on {result['n']:,} test samples and {result['pairs']:,} counterfactual pairs."
     if "deferral" in result:
         scope += " They are those of the model and its decision-maker as one system. The file holds the model alone."
@@ -98,9 +97,10 @@ def _audit(folder: RunFolder) -> list[str]:
     blocks = [
         "## Audit",
         f"{scope} They say nothing of other populations, or of groups that the data does not name.",
+        *map(escape, dict.fromkeys([*verdict(result), *edit_sentences(result)])),
         table(["Metric", "Value", "95% interval", "Meaning"], rows, [False, True, True, False]),
     ]
-    if schema.classes:
+    if not result["regression"]:
         cells = sorted((cell for cell in result["cells"] if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
         rows = [(cell_name(cell), f"{cell['n']:,}", *figure_text(cell["accuracy"])) for cell in cells[:MOST_CELLS]]
         heading = "Cell, worst first" if len(cells) <= MOST_CELLS else f"The worst {MOST_CELLS} of {len(cells):,} cells"

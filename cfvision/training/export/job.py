@@ -12,12 +12,14 @@ from cfvision.data.inputs.images import FULL_WHITE
 from cfvision.errors import UserError, some
 from cfvision.models.outside.exported import FORMAT
 from cfvision.models.outside.options import EXPORTED
+from cfvision.training.evaluation.current import current_audit
 from cfvision.training.export.card import model_card
 from cfvision.training.export.check import check_file, drawn_reference, saved_reference
 from cfvision.training.export.standalone import Standalone, require_libraries, write_model
 from cfvision.training.folder import RunFolder
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.files import file_hash, read_versioned, stable_hash, write_json, write_text
+from cfvision.utils.guard import guarded, is_ours, require_replaceable
 from cfvision.utils.vocabulary import MISSING
 
 
@@ -61,10 +63,9 @@ def export_run(
     require_libraries(out)
     trained = TrainedModel.load(folder.path, "cpu")
     module, schema = Standalone(trained), trained.schema
-    if without_data:
-        reference = drawn_reference(trained)
-    else:
-        reference = saved_reference(folder, trained, Path(root) if root else None, samples)
+    root = Path(root) if root else None
+    reference = drawn_reference(trained) if without_data else saved_reference(folder, trained, root, samples)
+    audit = current_audit(folder, root=root).result
     with destination.staging() as staging:
         write_model(module, staging / out.name)
         check = check_file(staging / out.name, module, schema, reference)
@@ -84,7 +85,7 @@ def export_run(
             "run": destination.run_hash(),
             "checks": beside["checks"] | {out.name: check},
         }
-        card = model_card(folder, trained.config, about, destination.description.name)
+        card = model_card(folder, trained.config, audit, about, destination.description.name)
         write_text(staging / destination.card.name, card)
         about["sha256"] = beside["sha256"] | {path.name: file_hash(path) for path in sorted(staging.iterdir())}
         write_json(staging / destination.description.name, about)
@@ -111,35 +112,26 @@ class Destination:
 
     def run_hash(self) -> str:
         """A hash of what the run has learned and how it is applied, wherever its folder is."""
-        return stable_hash(file_hash(self.folder.weights), self.folder.info()["task"], self.folder.settings())
+        return stable_hash(file_hash(self.folder.weights), self.folder.record.task, self.folder.settings())
 
     def claim(self) -> dict[str, Any]:
         """Refuse to lose or mislabel a file. Return the `checks` and `sha256` of the other format, if it is here."""
         if self.model.suffix not in EXPORTED:
             raise UserError(f"--out must end in {' or '.join(EXPORTED)}, and {self.model} does not.")
-        own = [self.model, self.description, self.card]
-        own += [Path(f"{self.model}.data")] if self.model.suffix == ".onnx" else []
-        records = [path.resolve() for path in self.folder.records]
-        if barred := [path for path in own if path.is_dir() or path.resolve() in records]:
-            raise UserError(f"The export would replace {barred[0]}, a folder or part of the run. Choose another --out.")
+        files = [self.model, self.description, self.card]
+        files += [Path(f"{self.model}.data")] if self.model.suffix == ".onnx" else []
+        require_replaceable(*files, overwrite=self.overwrite, inputs=self.folder.records)
         earlier = self._earlier()
-        hashes = earlier.get("sha256", {})
-
-        def is_ours(path: Path) -> bool:
-            if path == self.description:
-                return bool(earlier)
-            return path.is_file() and path.name in hashes and file_hash(path) == hashes[path.name]
-
         other = self.model.with_suffix(next(suffix for suffix in EXPORTED if suffix != self.model.suffix))
-        if lexists(other) and not is_ours(other):
+        if lexists(other) and not (is_ours(other) and other.name in earlier.get("sha256", ())):
             raise UserError(
                 f"{other} is not an export of this run, and the two would share {self.description.name}. "
                 "Choose another name for --out, or move that file away."
             )
-        if not self.overwrite and (taken := [path for path in own if lexists(path) and not is_ours(path)]):
+        if not self.overwrite and not earlier and (taken := list(filter(lexists, files))):
             raise UserError(
-                f"The export would replace {some(taken)}, which an export of this run did not write or which changed "
-                "since. Choose another --out, or pass --overwrite."
+                f"The export would replace {some(taken)}, which an export of this run did not write. "
+                "Choose another --out, or pass --overwrite."
             )
         kept = (other.name, f"{other.name}.data") if lexists(other) else ()
         return {
@@ -152,9 +144,9 @@ class Destination:
         nearest = next(parent for parent in self.model.absolute().parents if parent.exists())
         with TemporaryDirectory(prefix=".partial-", dir=nearest) as name:
             yield Path(name)
-            self.model.parent.mkdir(parents=True, exist_ok=True)
             for path in sorted(Path(name).iterdir(), key=lambda path: path.name == self.description.name):
-                path.replace(self.model.with_name(path.name))
+                with guarded(self.model.with_name(path.name), self.overwrite) as partial:
+                    path.replace(partial)
 
     def _earlier(self) -> dict[str, Any]:
         """The description that an earlier export of this run left."""

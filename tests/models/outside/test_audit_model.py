@@ -163,7 +163,7 @@ def test_a_run_as_a_model_and_its_page(few, command, tmp_path):
     assert "predicts smiling" in command.error("audit", "--model", run, *FEW, "--target", "glasses")
     command("audit", run, "--out", tmp_path / "page", "--photographs")
     assert "smiling by sex" in (tmp_path / "page" / "audit.html").read_text()
-    assert "no audit wrote" in command.error("audit", run, "--out", run)
+    assert "predictions.csv" in command.error("audit", run, "--out", run)
 
 
 def test_photographs_go_in_only_on_request(few, tmp_path):

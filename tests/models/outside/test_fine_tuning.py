@@ -1,6 +1,8 @@
 """Models from outside as backbones and as teachers."""
 
 import json
+import pickle
+import re
 import shutil
 
 import numpy as np
@@ -9,16 +11,18 @@ import pytest
 import timm
 import torch
 
-from cfvision import FairDataModule, load_run, train
+from cfvision import FairDataModule, audit_model, load_run, train
 from cfvision.cli import main
 from cfvision.errors import UserError
 from cfvision.experiments.weights import fetch_weights
 from cfvision.models.outside.model import CPU, open_model
 from cfvision.models.outside.options import ModelOptions
+from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
 from cfvision.training.teachers import load_teacher
+from tests.training.stand_in import DEVICE, stand_in
 
 pytestmark = pytest.mark.slow
 DATA = {"data": "portraits", "data.samples": 60, "epochs": 1, "precision": "float32"}
@@ -82,6 +86,10 @@ def test_one_command_gives_a_run_that_stands_alone(transformers_folder, command,
     printed = command("train", "--model", folder, *words)
     assert "cannot check what the starting model" in printed and "cannot check what the teacher" in printed
     assert not (out / "teacher").exists()
+    start = audit_model(folder, "portraits", split="val", **{"data.samples": 60})
+    shown = next(line for line in printed.partition("On validation data")[2].splitlines() if "ccuracy" in line)
+    after = RunFolder(out).audit("val")
+    assert re.findall(r"[\d.]+%", shown) == [f"{side['accuracy']['value']:.1%}" for side in (start, after)]
     written, moved = (out / "predictions.csv").stat().st_mtime_ns, shutil.move(folder, tmp_path / "moved")
     command("train", "--model", moved, *words)
     assert (out / "predictions.csv").stat().st_mtime_ns == written
@@ -90,6 +98,14 @@ def test_one_command_gives_a_run_that_stands_alone(transformers_folder, command,
     manifest = FairDataModule("portraits", **{"data.samples": 60}).manifest
     scores = load_run(out).predict(manifest.inputs.take(manifest.rows("test")))["score"]
     np.testing.assert_allclose(scores, pd.read_csv(out / "predictions.csv")["score"], atol=1e-5)
+
+
+def test_a_model_trains_at_its_own_size_whatever_its_outputs(resnet, command, tmp_path):
+    torch.save({"model": resnet(1000).state_dict(), "hyper_parameters": {"image_size": 48}}, tmp_path / "general.pt")
+    words = "--data", "portraits", "--data.samples", 60, "--epochs", 1, "--out", tmp_path / "run"
+    printed = command("train", "--model", "test_resnet", "--weights", tmp_path / "general.pt", *words)
+    assert load_run(tmp_path / "run").config.image_size == 48
+    assert "1,000 outputs" in printed
 
 
 def test_identity_follows_the_weights_and_not_their_file(resnet, tmp_path):
@@ -119,7 +135,7 @@ def test_an_exported_file_teaches_logits_alone(tmp_path):
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 32 * 32, 2))
     torch.export.save(torch.export.export(network, (IMAGES,)), path := tmp_path / "model.pt2")
     config = resolve(DATA, {"method": "ckd", "teacher": path, "teacher.classes": "1,0"})
-    found = teacher_of(config)(IMAGES, NO_GROUPS).logits
+    found = pickle.loads(pickle.dumps(teacher_of(config)))(IMAGES, NO_GROUPS).logits  # As for another process.
     torch.testing.assert_close(found, network(IMAGES).flip(1))
     assert train(config, tmp_path / "run").finished
     with pytest.raises(UserError, match="logits alone, and this run needs its features"):
@@ -140,7 +156,12 @@ def test_a_teacher_whose_head_is_more_than_one_layer_keeps_its_logits(tmp_path):
     config = {"architecture": "levit_128s", "model_args": {"distilled": False}, "pretrained_cfg": inputs}
     (tmp_path / "config.json").write_text(json.dumps(config))
     config = resolve(DATA, {"method": "kd", "teacher": tmp_path, "teacher.weights": tmp_path / "weights.pt"})
-    torch.testing.assert_close(teacher_of(config)(IMAGES, NO_GROUPS).logits, network(IMAGES))
+    teacher = teacher_of(config)
+    torch.testing.assert_close(teacher(IMAGES, NO_GROUPS).logits, network(IMAGES))
+    with stand_in() as device, torch.no_grad():
+        found = teacher.to(DEVICE)(IMAGES.to(DEVICE), NO_GROUPS).logits
+        torch.testing.assert_close(found.cpu(), network(IMAGES))
+    assert "convolution" in device.operations
 
 
 def test_training_says_once_how_each_role_matches_the_classes(transformers_folder, capsys, tmp_path):

@@ -5,6 +5,7 @@ import json
 import random
 import zipfile
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,13 @@ SAVED_AS = {
         "optimizer": moments(state),
         "best": torch.tensor(0.9),
     },
+    "with settings and scores": lambda state: {
+        "model": state,
+        "args": Namespace(out=Path("runs"), interpolation="", scale=[0.08, 1]),
+        "best": np.float64(0.9),
+        "confusion": np.eye(2, dtype=int),
+        "mean": 0.9,
+    },
     "dropout in the head": lambda state: {name.replace("fc.", "fc.1."): own for name, own in state.items()},
 }
 
@@ -69,7 +77,10 @@ def test_state_dicts_load_as_people_save_them(way, resnet, tmp_path):
         (lambda state: {"model": state, "ema": state}, "more than once, under ema., model."),
         (lambda state: under("net.", state) | {"head.weight": torch.ones(2, 2)}, "hold head.weight"),
         (lambda state: {name: own for name, own in state.items() if "fc." not in name}, "no output layer"),
-        (lambda state: {"model": state, "args": Namespace()}, "pickled argparse.Namespace"),
+        (lambda state: {"model": state, "ema": {name: state[name] for name in state if "running" not in name}}, "once"),
+        (lambda state: {"model": state, "callbacks": {"Mine": {"kept": state}}}, "under callbacks.Mine.kept., model."),
+        (lambda state: {"model": state, "optimizer_states": [{"ema": list(state.values())}]}, "optimizer_states.0.ema"),
+        (lambda state: {"model": state, "draws": random.Random()}, "pickled random.Random"),
         (lambda state: nn.Linear(1, 1), "could run code"),
     ],
 )

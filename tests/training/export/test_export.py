@@ -11,7 +11,7 @@ import torch
 from cfvision import load_run
 from cfvision.errors import UserError
 from cfvision.methods import Correction, Rule
-from cfvision.training.export import check, formats, job
+from cfvision.training.export import check, job, standalone
 from cfvision.training.export.standalone import Standalone
 from cfvision.training.folder import RunFolder
 
@@ -117,12 +117,12 @@ def test_two_runs_never_share_a_description_and_no_file_is_lost(run, untraced, c
     assert card.read_text() == "My own words."
     replaced = command.json("export", other, "--out", pt2, "--overwrite")
     assert (list(replaced["checks"]), replaced["run"] != about["run"]) == (["model.pt2"], True)
-    assert "part of the run" in command.error("export", run, "--out", run / "metrics.pt2", "--overwrite")
+    assert "metrics.json" in command.error("export", run, "--out", run / "metrics.pt2", "--overwrite")
     assert ".onnx or .pt2" in command.error("export", run, "--out", tmp_path / "model.pt")
 
 
 def test_onnx_names_its_extra(run, command, monkeypatch):
-    monkeypatch.setattr(formats, "find_spec", lambda name: None)
+    monkeypatch.setattr(standalone, "find_spec", lambda name: None)
     assert "cfvision[onnx]" in command.error("export", run, "--out", run / "model.onnx")
 
 
