@@ -22,9 +22,8 @@ from cfvision.diagnosis.ranking import rank, read_labels, strata
 from cfvision.errors import UserError, fold
 from cfvision.training.evaluation.outside import Subject
 from cfvision.training.evaluation.predictions import predictions_frame
-from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
-from cfvision.training.inputs import open_readers
+from cfvision.training.inputs import open_readers, pair_notes
 from cfvision.training.method import require_shown_groups
 from cfvision.training.stored_data import reload_data
 from cfvision.training.trained import TrainedModel

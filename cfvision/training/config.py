@@ -164,9 +164,9 @@ class RunConfig(BaseModel):
 
     def identity(self) -> Settings:
         """The settings that decide the result and differ from their defaults, but for the precision."""
-        own = self.model_dump(mode="json", exclude=NOT_DECISIVE | {"precision": True}, exclude_defaults=True)
+        settings = self.model_dump(mode="json", exclude=NOT_DECISIVE | {"precision": True}, exclude_defaults=True)
         parts = {where: decisive_settings(part, where) for where, part in self.parts().items()}
-        return own | parts | ({"rule_order": list(self.rules)} if len(self.rules) > 1 else {})
+        return settings | parts | ({"rule_order": list(self.rules)} if len(self.rules) > 1 else {})
 
     def decisive(self) -> Settings:
         """All settings that decide the result, to say how two runs differ."""

@@ -189,7 +189,7 @@ def _trainer(
     devices = 1 if isinstance(environment, OneGpuEach) else machine.devices
     # Asked for float16 by name, Lightning would give a CPU bfloat16.
     mixed = [] if precision == "float32" else [MixedPrecision(MIXED_PRECISIONS[precision], device.type)]
-    own = [PassOnSignals(), StepProgress(f"{config.method} on {config.data['name']}", "val/loss"), keeper]
+    builtin = [PassOnSignals(), StepProgress(f"{config.method} on {config.data['name']}", "val/loss"), keeper]
     return Trainer(
         accelerator=device.type,
         devices=devices,
@@ -199,7 +199,7 @@ def _trainer(
         max_epochs=config.epochs,
         num_sanity_val_steps=0,
         logger=loggers,
-        callbacks=[*(construct(part, Callback, "callbacks") for part in config.callbacks), *own],
+        callbacks=[*(construct(part, Callback, "callbacks") for part in config.callbacks), *builtin],
         default_root_dir=folder.path,
         enable_progress_bar=False,
         enable_model_summary=False,
@@ -246,8 +246,8 @@ def is_first_process(machine: MachineConfig) -> bool:
 
 def require_spawnable(objects: Iterable[object]) -> None:
     """Try a new process first. If one dies before it has read the model, Python's spawn waits for ever."""
-    own = {type(item) for item in objects if type(item).__module__.partition(".")[0] not in LIBRARIES}
-    trial = multiprocessing.get_context("spawn").Process(target=len, args=(own,))
+    classes = {type(item) for item in objects if type(item).__module__.partition(".")[0] not in LIBRARIES}
+    trial = multiprocessing.get_context("spawn").Process(target=len, args=(classes,))
     trial.start()
     trial.join()
     if trial.exitcode:

@@ -1,4 +1,4 @@
-"""Get a run's inputs ready: decoded images and, for a frozen backbone, their features."""
+"""A run's inputs: its data, decoded images, a frozen backbone's features, and the notes on its pairs."""
 
 from typing import BinaryIO
 
@@ -9,7 +9,7 @@ from cfvision.data.inputs.cache import cached_array
 from cfvision.data.inputs.sources import Reader, Source
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
-from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.attach import PLACEBOS, attach_pairs
 from cfvision.data.pairs.geometry import require_one_geometry
 from cfvision.models.classifier import Classifier
 from cfvision.training.config import RunConfig
@@ -17,6 +17,13 @@ from cfvision.training.evaluation.inference import evaluating, input_batches
 from cfvision.training.folder import RunFolder
 from cfvision.utils.files import file_hash
 from cfvision.utils.terminal import progress
+
+NAMES = {
+    "cf": "counterfactual pairs",
+    "unseen": "pairs of the unseen editor",
+    "g": "pairs with G changed",
+    "noop": "no-change pairs",
+}
 
 
 def run_manifest(config: RunConfig) -> Manifest:
@@ -62,3 +69,18 @@ def _features(source: Source, side: int, model: Classifier, weights: str) -> Rea
     return cached_array(
         ("features", source.digest, side, size, weights), (len(source), model.task.width), np.float32, fill
     )
+
+
+def pair_notes(manifest: Manifest, side: int) -> list[str]:
+    """Say how each kind of pair was checked, what its recipe warns of, and if a model of this side sees it blurred."""
+    notes = []
+    for role, twins in manifest.twins.items():
+        if twins.origin != PLACEBOS:
+            notes.append(f"{NAMES[role]} are {twins.origin}")
+        notes += [f"{NAMES[role]}: {folder['note']}" for folder in twins.folders if folder["note"]]
+        notes += [
+            f"{NAMES[role]} have {folder['size']:.0f} px, and are enlarged to the model's {side}"
+            for folder in twins.folders
+            if folder["size"] < side
+        ]
+    return list(dict.fromkeys(notes))

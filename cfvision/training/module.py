@@ -84,8 +84,8 @@ class FairModule(LightningModule):
             if name in TRAINER_SETTINGS:
                 raise UserError(f"The Trainer decides {name} here. Use its {TRAINER_SETTINGS[name]}.")
         given = {"backbone": backbone, "teacher": teacher}
-        self.networks = {name: own for name, own in given.items() if isinstance(own, nn.Module)}
-        named = {name: own for name, own in given.items() if own is not None and name not in self.networks}
+        self.networks = {name: value for name, value in given.items() if isinstance(value, nn.Module)}
+        named = {name: value for name, value in given.items() if value is not None and name not in self.networks}
         seed = int(torch.randint(2**31, ())) if seed is None else seed
         # Plain data only, so that checkpoints load with `weights_only=True`.
         self.save_hyperparameters(
@@ -256,7 +256,7 @@ class FairModule(LightningModule):
         if not self.automatic_optimization:
             self.lr_scheduler_step(self.schedule)
         if due:
-            scalars = {name: own for name, own in self.problem.latest.items() if torch.as_tensor(own).ndim == 0}
+            scalars = {name: value for name, value in self.problem.latest.items() if torch.as_tensor(value).ndim == 0}
             self.log_dict({f"train/{name}_step": value for name, value in scalars.items()}, batch_size=len(batch))
         return loss
 

@@ -236,7 +236,7 @@ def _methods(method: str, data: str | None, bounded: bool = False) -> Settings:
     defaults = [_mapping(preset.pop("defaults", {}), "defaults") for preset in presets.values()]
     defaults += [_mapping(preset.pop("for", {}), "for").get(str(data), {}) for preset in presets.values()]
     if bounded:  # The user's constraints replace a solver's default one.
-        defaults = [{name: value for name, value in own.items() if name != "constraints"} for own in defaults]
+        defaults = [{name: value for name, value in preset.items() if name != "constraints"} for preset in defaults]
     owners: dict[str, tuple[str, str]] = {}
     for name, preset in presets.items():
         for key, value in flatten(merge(preset)).items():

@@ -19,10 +19,9 @@ from cfvision.training.config import CODE, RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.evaluation.inference import with_twins
 from cfvision.training.evaluation.predictions import predictions_frame
-from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.fit import fit, is_first_process, run_loggers, wait_for
 from cfvision.training.folder import FORMAT, RunFolder
-from cfvision.training.inputs import run_fingerprint, run_manifest
+from cfvision.training.inputs import pair_notes, run_fingerprint, run_manifest
 from cfvision.training.machine import pick_device, pick_precision, require_shareable
 from cfvision.training.method import Method, describe_task
 from cfvision.training.module import FairModule, logged_figures

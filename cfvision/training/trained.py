@@ -86,13 +86,13 @@ class TrainedModel:
         model = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
         content: dict[str, Any] = {"model": model, "rules": self.rules.state_dict()}
         if self.model.backbone.frozen:
-            own = path.with_name(f"backbone-{self.model.backbone.digest()[:16]}.pt")
+            shared = path.with_name(f"backbone-{self.model.backbone.digest()[:16]}.pt")
             backbone = {name: model.pop(name) for name in list(model) if name.startswith("backbone.")}
             with suppress(OSError, StopIteration):
-                own.hardlink_to(next(path.absolute().parents[2].glob(f"*/{own.parent.name}/{own.name}")))
-            if not own.exists():
-                _save_weights(own, {"model": backbone})
-            content["backbone"] = own.name
+                shared.hardlink_to(next(path.absolute().parents[2].glob(f"*/{shared.parent.name}/{shared.name}")))
+            if not shared.exists():
+                _save_weights(shared, {"model": backbone})
+            content["backbone"] = shared.name
         _save_weights(path, content)
 
     @property

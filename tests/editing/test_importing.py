@@ -15,7 +15,7 @@ from cfvision.editing.job import edit_pairs
 from cfvision.editing.matching import NO_SAMPLE, match_samples
 from cfvision.editing.recipe import load_recipe
 from cfvision.errors import UserError
-from cfvision.training.evaluation.reviews import pair_notes
+from cfvision.training.inputs import pair_notes
 
 TOOLS = {
     "stretch": lambda image: image.resize((96, 96), Image.Resampling.BICUBIC),

@@ -55,9 +55,9 @@ class SystemOdds(Term):
         self.cells = task.groups, task.classes
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
-        own = outputs.logits.softmax(dim=1).gather(1, batch.target[:, None])[:, 0]
+        right = outputs.logits.softmax(dim=1).gather(1, batch.target[:, None])[:, 0]
         if self.system:
             theirs, known = decision_maker(batch)
             gate = within_budget(gate_of(outputs), self.budget)[0]
-            own = own.lerp(theirs, concrete(gate, self.temperature) * known)
-        return self.weight * recall_gaps(*masked_means(own[:, None, None], cell_members(batch, *self.cells))).mean()
+            right = right.lerp(theirs, concrete(gate, self.temperature) * known)
+        return self.weight * recall_gaps(*masked_means(right[:, None, None], cell_members(batch, *self.cells))).mean()

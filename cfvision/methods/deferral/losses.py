@@ -24,13 +24,13 @@ def decision_maker(batch: Batch) -> tuple[Tensor, Tensor]:
     """(n,) the decision-maker's probability of each true class, 1 where nobody decided; and where somebody did."""
     if PROBABILITIES not in batch.extras:
         raise UserError(f"This method learns from a decision-maker, and the data has none. {HOW_TO_NAME}")
-    own = batch.extras[PROBABILITIES].gather(1, batch.target[:, None])[:, 0]
-    return own.nan_to_num(1), own.isfinite()
+    probability = batch.extras[PROBABILITIES].gather(1, batch.target[:, None])[:, 0]
+    return probability.nan_to_num(1), probability.isfinite()
 
 
-def decision_losses(own: Tensor) -> Tensor:
+def decision_losses(probability: Tensor) -> Tensor:
     """The cross-entropy of such probabilities, capped so that one confident error does not outweigh the rest."""
-    return -own.clamp(min=SMALLEST_PROBABILITY).log()
+    return -probability.clamp(min=SMALLEST_PROBABILITY).log()
 
 
 def pick_cost(cost: float | None, budget: float | None, usual: float) -> float:
@@ -117,8 +117,8 @@ class DeferralLoss(_Mixture):
     usual_cost = DEFER_COST
 
     def passed_on(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        own, known = decision_maker(batch)
-        return decision_losses(own), known
+        probability, known = decision_maker(batch)
+        return decision_losses(probability), known
 
 
 class RejectionLoss(_Mixture):
@@ -167,6 +167,8 @@ class ConsistentLoss(_GateLoss):
         right = batch.extras[DECISION] == batch.target
         passing = (gate_of(outputs) + outputs.logits.amax(dim=1)).where(known, torch.finfo(outputs.logits.dtype).min)
         logs = torch.column_stack([outputs.logits, passing]).log_softmax(dim=1)
-        own = logs.gather(1, batch.target[:, None])[:, 0]
-        rewards = torch.where(right, self.alpha * own + logs[:, -1], own) + self.cost * logs[:, :-1].sum(dim=1)
+        true_log = logs.gather(1, batch.target[:, None])[:, 0]
+        rewards = torch.where(right, self.alpha * true_log + logs[:, -1], true_log) + self.cost * logs[:, :-1].sum(
+            dim=1
+        )
         return -rewards.mean()

@@ -61,8 +61,8 @@ class Deferring(Rule, ABC):
         if decided.ndim == 2:  # It depends on the group that a twin shows. The last column is for an unknown one.
             decided = decided[torch.arange(len(decided)), view.group]
         decision = np.array([*view.classes, ""], object)[decided.nan_to_num(-1).long().numpy()]
-        own = [name for name in columns if name in ("prediction", "score") or name.startswith(PROBABILITY)]
-        columns = columns.rename(columns={name: f"model_{name}" for name in own})
+        answers = [name for name in columns if name in ("prediction", "score") or name.startswith(PROBABILITY)]
+        columns = columns.rename(columns={name: f"model_{name}" for name in answers})
         answered = (columns["deferred"] == 1) & (decision != "")
         columns.insert(0, "prediction", np.where(answered, decision, columns["model_prediction"]))
         return columns.assign(decision=decision)

@@ -45,7 +45,7 @@ class GroupValues:
             cells = {label: numbers[among & (labels == label)] for label in np.unique(labels[among])}
             by_group = labels[among].argsort(kind="stable")
             for column in range(numbers.shape[1]):
-                tables[attribute, target, column] = {label: own[:, column] for label, own in cells.items()}
+                tables[attribute, target, column] = {label: cell[:, column] for label, cell in cells.items()}
                 if batch.person is not None:
                     people[attribute, target, column] = batch.person.numpy()[among][by_group]
         return cls(tables, batch.index, absolute, people or None)
@@ -72,7 +72,7 @@ class GroupValues:
     def _rows(self) -> Iterator[tuple[Design, np.ndarray, np.ndarray]]:
         """For each table: how its rows were sampled, their values, and their groups' positions."""
         for key, cells in self.tables.items():
-            group = np.repeat(np.arange(len(cells)), [len(own) for own in cells.values()])
+            group = np.repeat(np.arange(len(cells)), [len(cell) for cell in cells.values()])
             yield Design(person=self.people[key] if self.people else None), np.concatenate(list(cells.values())), group
 
     def expected_gap(self, new: "GroupValues") -> float:
@@ -84,14 +84,14 @@ class GroupValues:
         random, largest = np.random.default_rng(0), np.zeros(DRAWS)
         for key, cells in self.tables.items():
             shared = [
-                (own, len(new.tables[key][label])) for label, own in cells.items() if label in new.tables.get(key, ())
+                (cell, len(new.tables[key][label])) for label, cell in cells.items() if label in new.tables.get(key, ())
             ]
             if shared:
                 overall = np.concatenate(list(cells.values())).var()
                 variances = [
-                    (own.var(ddof=1) if len(own) > 1 else overall) * (1 / len(own) + 1 / n) for own, n in shared
+                    (cell.var(ddof=1) if len(cell) > 1 else overall) * (1 / len(cell) + 1 / n) for cell, n in shared
                 ]
-                means = random.normal([own.mean() for own, _ in shared], np.sqrt(variances), (DRAWS, len(shared)))
+                means = random.normal([cell.mean() for cell, _ in shared], np.sqrt(variances), (DRAWS, len(shared)))
                 largest = np.maximum(largest, np.abs(means).max(axis=1) if self.absolute else np.ptp(means, axis=1))
         return float(largest.mean())
 

@@ -155,10 +155,12 @@ def from_torchvision(name: str) -> Preprocessing:
     from torchvision.models import get_model_weights
 
     weights = get_model_weights(name)["DEFAULT"]
-    own = weights.transforms()
-    config = {"input_size": (3, *own.crop_size * 2), "mean": own.mean, "std": own.std}
-    crop = own.crop_size[0] / (own.resize_size[0] + 1e-6)  # timm divides by it, and rounds down.
-    return from_timm(config | {"crop_pct": crop, "interpolation": own.interpolation.value}, f"torchvision's {weights}")
+    transform = weights.transforms()
+    config = {"input_size": (3, *transform.crop_size * 2), "mean": transform.mean, "std": transform.std}
+    crop = transform.crop_size[0] / (transform.resize_size[0] + 1e-6)  # timm divides by it, and rounds down.
+    return from_timm(
+        config | {"crop_pct": crop, "interpolation": transform.interpolation.value}, f"torchvision's {weights}"
+    )
 
 
 def from_processor(processor: Any) -> Preprocessing:

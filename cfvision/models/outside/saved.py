@@ -197,15 +197,15 @@ def _timm(config: dict[str, Any], options: ModelOptions) -> SavedModel:
 
     if not timm.is_model(str(config["architecture"])) or re.search("[:/]", config["architecture"]):
         raise UserError(f"This timm has no architecture {config['architecture']}.")
-    own, arguments = config.get("pretrained_cfg", config), dict(config.get("model_args") or {})
+    pretrained, arguments = config.get("pretrained_cfg", config), dict(config.get("model_args") or {})
     for name in "num_classes", "pretrained", "checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay":
         arguments.pop(name, None)
-    if isinstance(size := arguments.get("img_size"), int) and own.get("fixed_input_size"):
-        own = own | {"input_size": (3, size, size)}
+    if isinstance(size := arguments.get("img_size"), int) and pretrained.get("fixed_input_size"):
+        pretrained = pretrained | {"input_size": (3, size, size)}
     pooling = {"global_pool": config["global_pool"]} if config.get("global_pool") else {}
-    architecture = Architecture("timm", config["architecture"], pooling | arguments | _timm_size(own, options))
-    labels = _labels(config.get("label_names") or own.get("label_names") or config.get("id2label"))
-    return SavedModel(architecture, preprocessing.from_timm(own, "the model's own timm configuration"), labels)
+    architecture = Architecture("timm", config["architecture"], pooling | arguments | _timm_size(pretrained, options))
+    labels = _labels(config.get("label_names") or pretrained.get("label_names") or config.get("id2label"))
+    return SavedModel(architecture, preprocessing.from_timm(pretrained, "the model's own timm configuration"), labels)
 
 
 def _timm_size(config: dict[str, Any], options: ModelOptions) -> dict[str, int]:

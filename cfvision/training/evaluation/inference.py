@@ -149,10 +149,10 @@ def join_views(manifest: Manifest, split: str, pieces: list[View]) -> tuple[Batc
     """The labels of as much of a split as was seen, and its views: first the samples themselves, then their twins."""
     views = []
     for role, factual in product([None, *manifest.twins, GROUP_ONLY], [False, True]):
-        if own := [piece for piece in pieces if (piece.role, piece.factual) == (role, factual)]:
-            at, group = np.concatenate([piece.at for piece in own]), torch.cat([piece.group for piece in own])
-            outputs = Outputs.cat([piece.outputs for piece in own]).map(Tensor.cpu)
-            views.append(replace(own[0], at=at, group=group, outputs=outputs))
+        if parts := [piece for piece in pieces if (piece.role, piece.factual) == (role, factual)]:
+            at, group = np.concatenate([piece.at for piece in parts]), torch.cat([piece.group for piece in parts])
+            outputs = Outputs.cat([piece.outputs for piece in parts]).map(Tensor.cpu)
+            views.append(replace(parts[0], at=at, group=group, outputs=outputs))
     return labels(manifest, manifest.rows(split)[views[0].at], pairs=any(view.role == "cf" for view in views)), views
 
 

@@ -32,9 +32,8 @@ from cfvision.training.evaluation.outside_views import Evaluation, pair_pictures
 from cfvision.training.evaluation.predictions import predictions_frame
 from cfvision.training.evaluation.regroup import data_keywords, with_data_columns
 from cfvision.training.evaluation.remeasure import run_predictions
-from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame, schema_keywords
-from cfvision.training.inputs import run_manifest
+from cfvision.training.inputs import pair_notes, run_manifest
 from cfvision.training.machine import pick_device
 from cfvision.training.resolve import data_source, resolve
 from cfvision.utils.guard import guarded, remove_ours, require_replaceable

@@ -64,8 +64,8 @@ def data_keywords(options: dict[str, Any], schema: Schema, attributes: Callable[
 
 def with_data_columns(predictions: pd.DataFrame, keywords: dict[str, Any]) -> pd.DataFrame:
     """The predictions with the data's columns among these keywords, so that the same options audit their file."""
-    taken = [pd.DataFrame(own) for own in keywords.values() if isinstance(own, pd.Series | pd.DataFrame)]
-    columns = {str(name): values.to_numpy() for own in taken for name, values in own.items()}
+    taken = [pd.DataFrame(value) for value in keywords.values() if isinstance(value, pd.Series | pd.DataFrame)]
+    columns = {str(name): values.to_numpy() for table in taken for name, values in table.items()}
     return predictions.assign(**{name: values for name, values in columns.items() if name not in predictions})
 
 

@@ -16,8 +16,8 @@ from cfvision.data.pairs.quality import pair_quality
 from cfvision.errors import UserError, some
 from cfvision.models.outside.classes import GroupInput, match_classes, require_target
 from cfvision.models.outside.options import ModelOptions
-from cfvision.training.evaluation.reviews import pair_notes
 from cfvision.training.folder import RunFolder, audit_frame
+from cfvision.training.inputs import pair_notes
 from cfvision.training.stored_data import learned_samples, reload_data
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.tables import write_table

@@ -65,8 +65,8 @@ def saved_reference(folder: RunFolder, trained: TrainedModel, root: Path | None,
         raise UserError(f"{path} no longer lists the run's test samples in their order. Restore it.")
     chosen = np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)
     # A deferring run's `prediction` may be a person's. The model's own columns then have a prefix.
-    own = {name: name.removeprefix("model_") for name in saved if name.startswith("model_")}
-    answers = saved.drop(columns=list(own.values()), errors="ignore").rename(columns=own).iloc[chosen]
+    renamed = {name: name.removeprefix("model_") for name in saved if name.startswith("model_")}
+    answers = saved.drop(columns=list(renamed.values()), errors="ignore").rename(columns=renamed).iloc[chosen]
     images = manifest.inputs.take(rows[chosen])
     assert isinstance(images, ImageSource)
     return Reference(SAVED, images, manifest.label_arrays[1][rows[chosen]], answers, len(rows))
