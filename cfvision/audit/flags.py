@@ -39,10 +39,12 @@ class Flag:
 
 FLAGS = (
     Flag("unfinished", "provisional", "*", "runs are unfinished, so the figures and the grid point may change"),
+    Flag("failed", "failed runs", "!", "runs ended in an error, which cfvision status shows"),
     Flag("near_constant", "near-constant", "†", "nearly all predictions are the same; not ranked", ranked=False),
     Flag("worse_than_chance", "worse than chance", "‡", "guessing does better; not ranked", ranked=False),
     Flag("model_near_constant", "near-constant model", "°", "without the decision-maker, it is near-constant"),
     Flag("unanswered", "missing decisions", "#", "the model's answer stands in for deferred cases without a decision"),
+    Flag("unshifted", "nothing shifted", "=", "shift had too few validation samples or cost too much, and did nothing"),
     Flag("small_cells", "small cells", "§", "rates and gaps rest on few samples", of_data=True),
     Flag("unreviewed_edits", "unreviewed edits", "◊", "no review has confirmed that the pairs are valid", of_data=True),
     Flag("lost_edits", "lost edits", "∅", "CD covers only the samples whose edit was kept", of_data=True),
@@ -54,8 +56,10 @@ UNRANKED = [flag.column for flag in FLAGS if not flag.ranked]
 
 def audit_flags(result: Figures) -> dict[str, bool]:
     """The flags that one audit raises, by column."""
-    deferral = result.get("deferral", {})
+    deferral, parts = result.get("deferral", {}), result.get("achieved", {}).get("test", {})
+    shifts = [name.removesuffix("cells_left_out") for name in parts if name.endswith(".cells_left_out")]
     return {
+        "unshifted": any(parts.get(f"{shift}weight") == 0 for shift in shifts),
         **{name: result[name] for name in UNRANKED},
         **{name: bool(deferral.get(name)) for name in ("model_near_constant", "unanswered")},
         "small_cells": bool(cell_warnings(result)),

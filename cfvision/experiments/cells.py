@@ -83,7 +83,7 @@ class TextTable:
             return []
         text = "↑ Higher is better; ↓ lower is better."
         if any(cell.best for row in self.rows for cell in row.cells):
-            text += " Bold marks the best mean among the ranked methods."
+            text += " Bold marks the best of the ranked methods, compared on the seeds that they share."
         return [text]
 
     def lines(self, text: Callable[[str], str] = str, cell: Callable[[TextCell], str] = str) -> list[list[str]]:
@@ -95,12 +95,6 @@ class TextTable:
         return lines
 
 
-def best_rows(rows: Sequence[Figures], name: str) -> list[Figures]:
-    """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two."""
-    rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
-    return sorted(rivals, key=lambda row: row[name], reverse=direction(name) == "higher") if len(rivals) > 1 else []
-
-
 def number_text(value: float, name: str, sign: str = "") -> str:
     """A figure as a table shows it."""
     if scale(name) == 100:
@@ -108,11 +102,16 @@ def number_text(value: float, name: str, sign: str = "") -> str:
     return f"{value:{sign},.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
 
 
+def ties(row: Figures, other: Figures, name: str) -> bool:
+    """Whether two rows show the same figure, over as many seeds."""
+    return bool(row["seeds"] == other["seeds"]) and number_text(row[name], name) == number_text(other[name], name)
+
+
 def main_table(results: Results) -> TextTable:
     """Means and deviations, with the best of each column marked and each published figure beside ours."""
     table, seeds, names = results.beside_published, len(results.spec.seeds), results.columns
     settings = {key: rows.to_dict("records") for key, rows in table.groupby(SETTING)}
-    best = {(key, name): best_rows(rows, name)[:1] for key, rows in settings.items() for name in names}
+    best = {(key, name): results.ranking(rows, name)[:1] for key, rows in settings.items() for name in names}
     cited = {name: has(table, PUBLISHED + name) for name in names}
 
     def cells(row: Figures) -> list[TextCell]:
@@ -234,10 +233,10 @@ def _mean(row: Figures, name: str, prefix: str = "") -> TextCell:
 
 
 def _result(row: Figures, name: str, best: list[Figures]) -> TextCell:
-    """A mean of ours. It is among the best if it looks the same as the best."""
+    """A mean of ours. It is among the best if it ties with the best."""
     if not row["seeds"]:
-        return TextCell("missing" if row["unfinished"] else "none chosen")
+        return TextCell("failed" if row["failed"] else "missing" if row["unfinished"] else "none chosen")
     cell = _mean(row, name)
     seeds = f" ({row['seeds']} of {row['seeds'] + row['missing']} seeds)" if row["missing"] else ""
-    is_best = is_ranked(row) and any(_mean(leader, name).value == cell.value for leader in best)
+    is_best = is_ranked(row) and any(ties(row, leader, name) for leader in best)
     return TextCell(cell.value, (cell.detail + seeds).strip(), is_best)

@@ -9,7 +9,7 @@ from cfvision.audit.display import sentence
 from cfvision.audit.flags import Figures, flags_of, is_ranked, method_flags, setting_name, with_words
 from cfvision.audit.glossary import direction, is_cd, label, meaning, scale
 from cfvision.errors import some
-from cfvision.experiments.cells import best_rows, number_text
+from cfvision.experiments.cells import number_text, ties
 from cfvision.experiments.notes import in_sentence
 from cfvision.experiments.results import ROW, SETTING, Results
 
@@ -35,7 +35,7 @@ def findings(results: Results) -> list[Finding]:
 
 
 def _finding(results: Results, rows: Sequence[Figures], names: Sequence[str]) -> Finding:
-    ranks = {name: ranked for name in names if (ranked := best_rows(rows, name))}
+    ranks = {name: ranked for name in names if (ranked := results.ranking(rows, name))}
     wins: dict[str, list[str]] = {}
     details = []
     for name, ranked in ranks.items():
@@ -57,10 +57,10 @@ def _finding(results: Results, rows: Sequence[Figures], names: Sequence[str]) ->
 def _contest(results: Results, ranked: Sequence[Figures], name: str) -> tuple[str, str]:
     """A verdict on one figure, and the sentences behind it. A row is best only if its lead over every other holds."""
     best, value = ranked[0], number_text(ranked[0][name], name)
-    leaders = [_name(row) for row in ranked if number_text(row[name], name) == value]
-    rivals, tie = ranked[len(leaders) :], len(leaders) > 1
+    leaders = [_name(row) for row in ranked if ties(row, best, name)]
+    rivals, tie = [row for row in ranked if not ties(row, best, name)], len(leaders) > 1
     behind = results.differences_from(best["method"], [name])
-    gaps = [next(iter(_own(behind, rival).to_dict("records")), None) for rival in rivals]
+    gaps = [next(iter(_rows_of(behind, rival).to_dict("records")), None) for rival in rivals]
     holds = [_holds(results, best, rival, gap) for rival, gap in zip(rivals, gaps, strict=True)]
     about = f"{label(name)} ({in_sentence(meaning(name))}; {direction(name)} is better)"
     unit = "%" if scale(name) == 100 else ""
@@ -119,7 +119,7 @@ def _lead(results: Results, best: Figures, rival: Figures, gap: Figures | None, 
 
 def _apart(results: Results, best: Figures, rival: Figures, name: str) -> bool:
     """Whether the best row's whole interval is better than the rival's, on the first seed that both have."""
-    shared = _own(results.selected, best).merge(_own(results.selected, rival)[["seed", "run"]], on="seed")
+    shared = _rows_of(results.selected, best).merge(_rows_of(results.selected, rival)[["seed", "run"]], on="seed")
     if shared.empty:
         return False
     ours, theirs = (results.run_intervals(run).get(name, {}) for run in shared.loc[0, ["run_x", "run_y"]])
@@ -128,7 +128,7 @@ def _apart(results: Results, best: Figures, rival: Figures, name: str) -> bool:
     return top is not None and bottom is not None and top < bottom
 
 
-def _own(frame: pd.DataFrame, row: Figures) -> pd.DataFrame:
+def _rows_of(frame: pd.DataFrame, row: Figures) -> pd.DataFrame:
     return frame[(frame[ROW] == [row[key] for key in ROW]).all(axis=1)]
 
 

@@ -4,9 +4,10 @@ import re
 import textwrap
 import unicodedata
 from dataclasses import replace
+from string import Template
 
 from cfvision.audit.flags import Flag
-from cfvision.experiments.cells import TextCell, TextTable
+from cfvision.experiments.cells import TextCell, TextRow, TextTable
 from cfvision.experiments.findings import CAUTION
 from cfvision.experiments.formats import Report
 
@@ -63,12 +64,17 @@ PREAMBLE = r"""\documentclass{article}
   \usebox{\fitted}\par\bigskip}
 \begin{document}
 """
+BOX = Template(r"""\mbox{\small\setlength{\tabcolsep}{4pt}\setbox0=\hbox{%
+$tabular}%
+\ifdim\wd0>\linewidth\ifdefined\resizebox\setbox0=\hbox{\resizebox{\linewidth}{!}{\copy0}}\fi\fi
+\vbox{\copy0\smallskip\hbox{\parbox{\wd0}{\footnotesize\raggedright
+$notes}}}}""")
 
 
 def latex_table(report: Report) -> str:
-    """One box with the table and its notes, to `\\input` in a paper."""
+    """One box with the table and its notes, to `\\input` in a paper. It shrinks to the width of the text."""
     table = replace(report.main, notes=[f"{report.main.title}.", *report.main.notes])
-    return f"% Needs \\usepackage{{booktabs}}.\n{_with_notes(table)}%\n"
+    return f"% Needs \\usepackage{{booktabs,graphicx}}.\n\\noindent{_with_notes(table)}%\n"
 
 
 def latex_report(report: Report) -> str:
@@ -116,24 +122,30 @@ def _pages(table: TextTable) -> str:
 
 
 def _with_notes(table: TextTable) -> str:
-    """The `tabular` above its notes, which are set to its width."""
-    notes = f"\\parbox{{\\wd0}}{{\\footnotesize\\raggedright\n{_paragraphs([*table.notes, *table.key])}}}"
-    return f"\\mbox{{\\setbox0=\\hbox{{%\n{_tabular(table)}}}%\n\\vbox{{\\copy0\\smallskip\\hbox{{{notes}}}}}}}"
+    """The `tabular` above its remarks and notes, which are set to its width."""
+    remarks = [f"{row.labels[2]} on {_setting(row)}: {row.remark}." for row in table.rows if row.remark]
+    table = replace(table, rows=[replace(row, remark="") for row in table.rows])
+    notes = _paragraphs([*remarks, *table.notes, *table.key])
+    return BOX.substitute(tabular=_tabular(table), notes=notes)
 
 
 def _tabular(table: TextTable) -> str:
-    numeric = table.numeric
+    """Each data set and backbone heads its rows, which saves their two columns."""
+    numeric, names = table.numeric[2:], table.header[2:]
     columns = "".join("r" if right else "l" for right in numeric)
-    header = [_heading(name) if right else escape(name) for name, right in zip(table.header, numeric, strict=True)]
-    lines = [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", " & ".join(header) + r" \\", "\\midrule"]
-    settings = [tuple(row.labels[:2]) for row in table.rows]
-    ruled = len(set(settings)) < len(settings)
-    for number, (row, line) in enumerate(zip(table.rows, table.lines(escape, _cell), strict=True)):
-        if ruled and number and settings[number] != settings[number - 1]:
-            lines.append("\\midrule")
-        line[0], line[2] = _marked(row.labels[0], row.data_flags), _marked(row.labels[2], row.flags)
-        lines.append(" & ".join(line) + r" \\")
+    header = [_heading(name) if right else escape(name) for name, right in zip(names, numeric, strict=True)]
+    lines, setting = [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", " & ".join(header) + r" \\"], None
+    for row, line in zip(table.rows, table.lines(escape, _cell), strict=True):
+        if setting != _setting(row):
+            setting = _setting(row)
+            title = f"\\itshape {_marked(setting, row.data_flags)}"
+            lines += ["\\midrule", f"\\multicolumn{{{len(columns)}}}{{l}}{{{title}}} \\\\"]
+        lines.append(" & ".join([_marked(row.labels[2], row.flags), *line[3:]]) + r" \\")
     return "\n".join([*lines, "\\bottomrule", "\\end{tabular}"])
+
+
+def _setting(row: TextRow) -> str:
+    return " · ".join(filter(None, row.labels[:2]))
 
 
 def _marked(name: str, flags: list[Flag]) -> str:
@@ -147,4 +159,8 @@ def _cell(cell: TextCell) -> str:
 
 
 def _heading(name: str) -> str:
-    return "\\begin{tabular}[b]{@{}r@{}}" + r"\\ ".join(map(escape, textwrap.wrap(name, 14))) + "\\end{tabular}"
+    return (
+        "\\begin{tabular}[b]{@{}r@{}}"
+        + r"\\ ".join(map(escape, textwrap.wrap(name, 11, break_long_words=False)))
+        + "\\end{tabular}"
+    )

@@ -1,6 +1,7 @@
 """Write and print a table."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from filelock import FileLock
 
@@ -14,8 +15,8 @@ from cfvision.experiments.findings import findings
 from cfvision.experiments.formats import Report, html_report, markdown_report, markdown_table
 from cfvision.experiments.latex import latex_report, latex_table
 from cfvision.experiments.results import Results
-from cfvision.utils.files import write_text
-from cfvision.utils.tables import write_table
+from cfvision.utils.guard import adopt, remove_ours, require_replaceable, was_written, write_guarded
+from cfvision.utils.tables import table_text
 from cfvision.utils.terminal import log, print_table
 
 SHEET = "pairs.png"
@@ -41,6 +42,12 @@ def outputs(figures: list[Settings], out: Path) -> list[Path]:
     return [*(out / name for name in (*FRAMES, *TEXTS, "report.html", SHEET)), *drawn]
 
 
+def adopt_earlier(files: list[Path], out: Path) -> None:
+    """Take these files for ours if a release that kept no record of its files wrote the folder's report."""
+    if (out / "table.csv").is_file() and not was_written(out / "table.csv"):
+        adopt(*files)
+
+
 def report(out: Path, photographs: bool = False, runs: Path | None = None) -> None:
     """Rebuild every output from the saved predictions, and print the table."""
     content = write_report(out, photographs, runs)
@@ -56,8 +63,11 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
     if sheet and not sheet.exists():
         raise UserError(f"{out} has no {SHEET} to show. `cfvision reproduce` draws one if the data has image pairs.")
     with FileLock(out / ".report.lock"):  # A cluster's job and the waiting command may both come here.
+        files = [path for path in outputs(results.spec.figures, out) if path.name != SHEET]
+        adopt_earlier(files, out)
+        require_replaceable(*files)
         for name, frame in FRAMES.items():
-            write_table(out / name, getattr(results, frame))
+            write_guarded(out / name, table_text(getattr(results, frame)))
         if len(results.selected) and (absent := [name for name in results.spec.columns if name not in results.table]):
             log.warning(f"No finished run has a figure named {some(absent)}. runs.csv shows the names that exist.")
         further = differences_table(results), intervals_table(results), groups_table(results)
@@ -71,8 +81,8 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
             figures=_draw_figures(results, out),
         )
         for name, render in TEXTS.items():
-            write_text(out / name, render(content))
-        write_text(out / "report.html", html_report(content, sheet))
+            write_guarded(out / name, render(content))
+        write_guarded(out / "report.html", html_report(content, sheet))
     return content
 
 
@@ -87,11 +97,13 @@ def _draw_figures(results: Results, out: Path) -> list[Path]:
     for settings in results.spec.figures:
         figure: TableFigure = build(settings, TableFigure, "figures")
         paths = _files(figure, out)
-        for path in paths:
-            path.unlink(missing_ok=True)
+        remove_ours(*paths)
         try:
-            for path in paths:
-                figure.draw(results, path)
+            with TemporaryDirectory() as scratch:
+                for path in paths:
+                    figure.draw(results, draft := Path(scratch) / path.name)
+                    if draft.exists():
+                        write_guarded(path, draft.read_bytes())
         except UserError as error:
             log.warning(f"The figure {figure.name} is left out: {error}")
         if all(path.exists() for path in paths):

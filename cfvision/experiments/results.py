@@ -1,6 +1,7 @@
 """The figures of a table's runs, from their saved predictions. It needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,21 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from cfvision.audit.flags import FLAG_COLUMNS, audit_flags, flag_notes, flag_words, flags_of, method_flags
-from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure, with_names
+from cfvision.audit.flags import (
+    FLAG_COLUMNS,
+    Figures,
+    audit_flags,
+    flag_notes,
+    flag_words,
+    flags_of,
+    is_ranked,
+    method_flags,
+)
+from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure, direction, with_names
 from cfvision.audit.statistics.intervals import TAIL, Metric, metric
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
+from cfvision.experiments.launch.ledger import Ledger
 from cfvision.experiments.notes import Clauses, data_clauses, pair_clauses, placebo_clause, selection_notes, sentences
 from cfvision.experiments.selection import select
 from cfvision.experiments.spec import TableSpec, describe, read_published, row_selection
@@ -28,7 +39,7 @@ ROW = [*SETTING, "method"]
 KEYS = [*ROW, "point", "seed", "run"]
 PUBLISHED = "published_"
 PRECISION = "training_precision"
-RUN_FLAGS = [name for name in FLAG_COLUMNS if name != "unfinished"]
+RUN_FLAGS = [name for name in FLAG_COLUMNS if name not in ("unfinished", "failed")]
 
 
 @dataclass
@@ -40,12 +51,14 @@ class Results:
         runs: The folder of its run folders.
         cells: A row for each possible run: `data`, `backbone`, `method`, `point` (as text), `seed` and `run`.
         published: The figures of the table's paper, if it has one.
+        failed: The runs whose last attempt ended in an error.
     """
 
     spec: TableSpec
     runs: Path
     cells: pd.DataFrame
     published: pd.DataFrame | None = None
+    failed: Collection[str] = ()
     _audits: dict[tuple[str, str, bool], dict[str, Any]] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -58,7 +71,7 @@ class Results:
         spec = validate(TableSpec, plan["table"])
         if not (runs := runs or out / plan["runs"]).is_dir():
             raise UserError(f"The table's runs are not in {runs}. Say with --runs DIR where they are.")
-        return cls(spec, runs, cells, read_published(spec.published, out))
+        return cls(spec, runs, cells, read_published(spec.published, out), _failed_runs(out))
 
     def audit(self, run: str, split: str = "test", intervals: bool = False) -> dict[str, Any]:
         """A finished run's audit, on the test pairs that count now. Validation figures stay those that chose it."""
@@ -151,6 +164,8 @@ class Results:
             in_row = (table[ROW] == list(row)).all(axis=1)
             remark = f"; averages seeds trained in {' and '.join(sorted(kinds))}"
             table.loc[in_row, "remark"] = (table.loc[in_row, "remark"] + remark).str.removeprefix("; ")
+        failures = self.needed[self.needed["run"].isin(self.failed)].value_counts(ROW)
+        table["failed"] = [failures.get(row, 0) for row in table[ROW].itertuples(index=False, name=None)]
         table["missing"] = len(self.spec.seeds) - table["seeds"]
         last = ["seeds", "missing", *FLAG_COLUMNS, "point", "remark"]
         return self._described(table[[*(name for name in table if name not in last), *last]])
@@ -196,6 +211,20 @@ class Results:
         found["unfinished"] = np.maximum(found["unfinished"], baseline["unfinished"])
         found["baseline_flags"] = [flag_words(method_flags(row)) for row in baseline.to_dict("records")]
         return self._described(found)
+
+    def ranking(self, rows: Sequence[Figures], name: str) -> list[Figures]:
+        """The ranked rows of one data set and backbone that have this figure, from the best down, if there are two.
+
+        Each two are compared on the seeds that both have, and the row that beats most others comes first.
+        """
+        rivals = [row for row in rows if direction(name) and is_ranked(row) and pd.notna(row.get(name))]
+        if len(rivals) < 2:
+            return []
+        runs, sign = self.selected, 1 if direction(name) == "higher" else -1
+        runs = runs[(runs[SETTING] == [rows[0][key] for key in SETTING]).all(axis=1)]
+        by_seed = sign * runs.pivot(index="seed", columns="method", values=name)[[row["method"] for row in rivals]]
+        wins = {method: (by_seed.rsub(by_seed[method], axis=0).mean() > 1e-12).sum() for method in by_seed}
+        return sorted(rivals, key=lambda row: (-wins[row["method"]], -sign * row[name]))
 
     def differences_from(self, method: str, names: Sequence[str]) -> pd.DataFrame:
         """Each other row less this method's, seed by seed, for each `metric` among the names.
@@ -354,6 +383,14 @@ def read_plan(out: Path) -> dict[str, Any]:
     if plan["format"] == 1:
         plan["table"]["search"] = "all_seeds"
     return plan
+
+
+def _failed_runs(out: Path) -> list[str]:
+    """A table's folder need not have a ledger, nor this machine a way to ask the cluster that ran it."""
+    with suppress(UserError):
+        ledger, tasks = Ledger.of(out)
+        return [name for name, state in ledger.states(tasks).items() if state.word == "failed"]
+    return []
 
 
 def summarise(runs: pd.DataFrame, by: list[str]) -> pd.DataFrame:

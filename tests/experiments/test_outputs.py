@@ -14,10 +14,10 @@ from scipy import stats
 
 from cfvision.cli import main
 from cfvision.config.settings import build
-from cfvision.experiments import figures
 from cfvision.experiments.cells import differences_table, groups_table, main_table
-from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures import TableFigure, canvas
 from cfvision.experiments.findings import findings
+from cfvision.experiments.launch.ledger import Ledger, WorkItem
 from cfvision.experiments.results import Results
 from cfvision.training.folder import FORMAT
 
@@ -116,8 +116,8 @@ def draw(monkeypatch, tmp_path):
     """Draw one of a table's figures, and return it as it was saved."""
 
     def figure_of(out, settings):
-        saved, save = [], figures.write_figure
-        monkeypatch.setattr(figures, "write_figure", lambda *args: (save(*args), saved.append(args[0])))
+        saved, save = [], canvas.write_figure
+        monkeypatch.setattr(canvas, "write_figure", lambda *args: (save(*args), saved.append(args[0])))
         build(settings, TableFigure, "figures").draw(Results.open(out), tmp_path / "figure.png")
         return saved[0]
 
@@ -221,16 +221,42 @@ def test_names_and_flags_stay_in_view_beside_numbers(flawed, page, width):
             assert any(names[0][1] <= left < right <= width for left, right in numbers)
 
 
-def test_latex_sets_the_notes_under_a_table_in_a_paper(flawed, tmp_path, lacking):
+def test_the_latex_table_and_its_notes_fit_an_article(flawed, tmp_path, lacking):
     if not shutil.which("pdflatex"):
         lacking("pdflatex is not installed: apt-get install texlive-latex-recommended")
     (tmp_path / "paper.tex").write_text(
         r"\pdfcompresslevel=0\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\begin{table}"
-        r"\resizebox{\linewidth}{!}{\input{table}}\end{table}\end{document}"
+        r"\input{table}\end{table}\end{document}"
     )
     words = "pdflatex", "-interaction=nonstopmode", "-halt-on-error", f"-output-directory={tmp_path}"
-    subprocess.run([*words, tmp_path / "paper.tex"], cwd=flawed, capture_output=True, check=True)
+    done = subprocess.run([*words, tmp_path / "paper.tex"], cwd=flawed, capture_output=True, check=True)
+    assert b"Overfull" not in done.stdout
     assert b"(Unreview)" in (tmp_path / "paper.pdf").read_bytes()  # A kern follows.
+
+
+def test_a_failed_run_and_a_shift_that_did_nothing_are_flagged(tmp_path):
+    def shifted(weight):
+        figures = {"shift.weight": weight, "shift.cells_left_out": 1}
+        return [{"test": predictions(), "achieved": {"val": figures, "test": figures}}]
+
+    out = write_plan(tmp_path, {"erm": [None], "shift": shifted(0), "cp+shift": shifted(5)})
+    ledger, task = Ledger(out / "jobs"), WorkItem("0-0", "train", "erm", str(out / "runs" / "0-0"))
+    ledger.enrol(out, [task])
+    ledger.note(task.name, ledger.add("local", out, [[task]]), "failed", "Out of memory.")
+    results = Results.open(out)
+    assert results.table["flags"].tolist() == ["provisional, failed runs", "nothing shifted", ""]
+    assert main_table(results).lines()[0][3] == "failed"
+
+
+def test_a_report_replaces_that_of_an_earlier_release_and_keeps_a_users_edits(tmp_path, command):
+    out = write_plan(tmp_path, {"erm": runs(5)})
+    for name in "table.csv", "table.tex":
+        (out / name).write_text("by 0.5.0")
+    command("report", out)
+    assert "tabular" in (out / "table.tex").read_text()
+    (out / "table.tex").write_text("edited for the paper")
+    assert "table.tex" in command.error("report", out)
+    assert (out / "table.tex").read_text() == "edited for the paper"
 
 
 def test_a_difference_is_provisional_while_the_baseline_is(tmp_path):

@@ -266,7 +266,7 @@ def summary(out, errors):
         ({"erm": [17, 18], "cp": [0, 1]}, "cp is best", "on each of 2 seeds, beyond sampling error"),
         ({"erm": [18, 2], "cp": [None, 1]}, "cp (provisional) leads, but not surely,", "one seed, which may be chance"),
         ({"erm": [2, 18], "cp": [None, 1]}, "cp (provisional) leads clearly,", "85.0 points lower than erm on one"),
-        ({"erm": [1, 2, 18], "cp": [3, 5, None]}, "not surely", "12.5 points higher than erm on the seeds that both"),
+        ({"erm": [1, 2, 18], "cp": [3, 5, None]}, "erm leads", "12.5 points lower than cp (provisional) on the seeds"),
         ({"erm": [9], "cp": [2], "kd": [2]}, "cp and kd tie", "cp and kd have 10.0%. cp is 35.0 points lower than erm"),
         ({"erm": [7, 8, 10], "cp": [2, 3, 4], "kd": [1, 9, 18]}, "not surely", "across seeds. Its lead over kd may be"),
     ],

@@ -9,7 +9,8 @@ from matplotlib.lines import Line2D
 
 from cfvision.audit.glossary import SPLITS
 from cfvision.audit.plots import GREY, Style, add_legend
-from cfvision.experiments.figures import TableFigure, band_key, draw_band, method_keys, panel_title, panels, styles
+from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures.canvas import band_key, draw_band, method_keys, panel_title, panels, styles
 from cfvision.experiments.results import ROW, SETTING, Results
 from cfvision.utils.numbers import read_numbers
 from cfvision.utils.tables import read_table

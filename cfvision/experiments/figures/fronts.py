@@ -19,7 +19,8 @@ from cfvision.audit.plots import (
     spans,
     table_column,
 )
-from cfvision.experiments.figures import TableFigure, method_keys, panel_title, panels, styles
+from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures.canvas import method_keys, panel_title, panels, styles
 from cfvision.experiments.results import ROW, SETTING, Results, summarise
 
 

@@ -14,7 +14,8 @@ from cfvision.audit.flags import is_ranked, marked
 from cfvision.audit.plots import STYLE, Style, point_style
 from cfvision.audit.statistics.intervals import rate_bounds
 from cfvision.errors import UserError
-from cfvision.experiments.figures import TableFigure, panel_title, save, styles
+from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures.canvas import panel_title, save, styles
 from cfvision.experiments.results import SETTING, Results
 
 MOST_ACROSS = 6

@@ -11,7 +11,8 @@ from scipy.special import logit
 
 from cfvision.audit.plots import Style, add_legend
 from cfvision.errors import UserError
-from cfvision.experiments.figures import TableFigure, band_key, draw_band, method_keys, panel_title, panels, styles
+from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures.canvas import band_key, draw_band, method_keys, panel_title, panels, styles
 from cfvision.experiments.results import SETTING, Results
 from cfvision.training.folder import RunFolder
 from cfvision.utils.numbers import read_numbers

@@ -23,7 +23,8 @@ from cfvision.audit.plots import (
 )
 from cfvision.config.presets import flatten
 from cfvision.errors import UserError, some
-from cfvision.experiments.figures import TableFigure, method_keys, panels, styles
+from cfvision.experiments.figures import TableFigure
+from cfvision.experiments.figures.canvas import method_keys, panels, styles
 from cfvision.experiments.results import Results
 
 PUBLISHED: Style = {"linestyle": ":", "marker": "x"}
