@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from cfvision.cli import main
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CFVISION_CACHE", str(tmp_path_factory.mktemp("cache")))
+        if package := find_spec("face_recognition_models"):  # It holds copies of dlib's models.
+            patch.setenv("CFVISION_FACE_MODELS", str(Path(package.origin).parent / "models"))
         patch.setenv("ORT_DISABLE_TELEMETRY", "1")
         yield
 

@@ -79,7 +79,7 @@ COMMANDS = [
     f"edit {DATA} --editor editor --split test --limit 2 --out out",
     f"edit {DATA} --editor editor --preview 1 --out out",
     f"import-pairs edits {DATA} --out out",
-    pytest.param(f"screen pairs {DATA} --encoder encoder", marks=pytest.mark.xfail(reason="It passes no guard yet.")),
+    f"screen pairs {DATA} --encoder encoder",
     f"review attach pairs {DATA}",
     "review votes reviewed --out out/votes.csv",
     "review export reviewed --out out",

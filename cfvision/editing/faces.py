@@ -5,6 +5,8 @@ Finding and recognising faces needs dlib, and two of its author's models (King, 
 
 import math
 import os
+import threading
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,6 +35,7 @@ MODELS_VARIABLE = "CFVISION_FACE_MODELS"
 MODELS_URL = "https://github.com/davisking/dlib-models/raw/fd81b6308a6a73d4ce08859eb2f4b628a21e27a2"
 PREDICTOR, RECOGNISER = "shape_predictor_5_face_landmarks.dat", "dlib_face_recognition_resnet_model_v1.dat"
 ARCHIVE_MD5 = {PREDICTOR: "ef591cf713630226b35b11d0e1733118", RECOGNISER: "1b31cc4419cc8f1018117249b64bd683"}
+_thread = threading.local()
 
 
 class NoFaceModels(UserError):
@@ -80,12 +83,14 @@ def face_frame(image: Image.Image, face: Ellipse | None) -> Frame | None:
     """The frame of a photograph's face: the data set's own if it is aligned, or else that of the most central face."""
     if isinstance(face, Faces) and face.frame:
         return Frame.central(image).part(*face.frame)
-    detect, predict = landmark_models()
+    detector, predict = landmark_models()
+    if not hasattr(_thread, "detector"):  # A detector keeps the image that it scans, so threads cannot share one.
+        _thread.detector = deepcopy(detector)
     for side in SEARCH_SIDES:
         scale = side / max(image.size)
         size = max(1, round(scale * image.width)), max(1, round(scale * image.height))
         pixels = np.asarray(image.convert("L").resize(size, Image.Resampling.BICUBIC))
-        if boxes := detect(pixels):
+        if boxes := _thread.detector(pixels):
             box = min(boxes, key=lambda box: abs(_point(box.center()) - complex(*size) / 2))
             points = np.array([_point(part) for part in predict(pixels, box).parts()])
             edge, corner = np.polyfit(LANDMARKS, points / scale, 1)

@@ -11,36 +11,18 @@ scales:
       ckd: {grid: &cp {terms.cp.weight: [10, 30, 100, 300]}}
       ckd, warm start: {method: ckd, teacher.initialise: true, grid: *cp}
       balanced+cp: {grid: *cp}
-      balanced+ckd: {grid: *cp}
       align: {grid: {terms.align.weight: [4, 12, 40, 120]}}
       realign: {grid: {terms.align.weight: [10, 30, 100, 300]}}
-    settings: &small
+    settings:
       data.subsample: {train: 15000, val: 3000, test: 5000}
       epochs: 8
       optimizer.lr: 3.0e-3
-  fresh:  # The weights that the small scale selects, on seeds that chose nothing.
-    methods: &selected {erm: {}, ckd: {terms.cp.weight: 100}, align: {}, realign: {}}
-    settings: *small
-    seeds: [3, 4, 5]
-  transfer:  # The same weights, on other data.
-    methods: *selected
-    data:
-      portraits:
-      celeba injected:
-        <<: *small
-        data: celeba
-        data.target: Smiling
-        data.inject.alpha: 0.8
-        data.subsample: {train: 8000, val: 1000, test: 4000}
-        image_size: 32
-      cifar10b α=0.9: {<<: *small, data: cifar10b, data.alpha: 0.9}
   paper:
     backbones: [resnet56]
     methods:
       erm:
-      ckd: {terms.ckd.weight: 100, grid: &wide {terms.cp.weight: [3, 10, 30, 100]}}
+      ckd: {grid: &wide {terms.cp.weight: [3, 10, 30, 100]}}
       balanced+cp: {grid: *wide}
-      balanced+ckd: {terms.ckd.weight: 100, grid: *wide}
       align: {grid: {terms.align.weight: [1, 4, 12, 40]}}
       realign: {grid: {terms.align.weight: [10, 30, 100, 300]}}
     seeds: [0, 1, 2, 3]

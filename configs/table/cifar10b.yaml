@@ -15,7 +15,7 @@ scales:
       resnet20: {backbone: {name: resnet56, blocks: 3}}
     methods:
       erm: {epochs: 10}
-      ckd: {terms.cp.weight: 100, terms.ckd.weight: 100, teacher.settings: {epochs: 10}}
+      ckd: {teacher.settings: {epochs: 10}}
       realign: {teacher.settings: {epochs: 10}}
       cp: {terms.cp.weight: 10}
     settings:
@@ -29,26 +29,23 @@ scales:
     methods:
       erm:
       cp: {grid: {terms.cp.weight: [0.01, 0.1, 1, 10, 100]}}
-      ckd: {terms.cp.weight: 100, terms.ckd.weight: 100}
+      ckd:
     settings: &training
       precision: float32
       batch_size: 128
       optimizer: {lr: 1.0e-3, backbone_scale: 1, warmup: 0, schedule: plateau}
     select: {metric: cd_balanced, accuracy: 0.98}
     seeds: [0, 1, 2, 3]
-  full:  # 16 runs.
+  full:  # 12 runs.
     backbones: [resnet56]
     methods:
       erm:
       cp: {terms.cp.weight: 10}
-      ckd: &authors {terms.ckd.weight: 100, terms.cp.weight: 100}
-      balanced+ckd: *authors
+      ckd:
     settings: *training
     seeds: [0, 1, 2, 3]
     published: ckd-main.csv
     notes:
       - CKD's weights are those of the authors' README. They give none for CP, so its weight of 10 is ours, and was not
         tuned.
-      - The authors' checkpoints on CIFAR-10B are named for balanced sampling, which their commands omit, so CKD is shown
-        with and without it.
       - The learning rate follows the validation loss, where the authors' code follows the test loss.

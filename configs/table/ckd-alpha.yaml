@@ -34,17 +34,14 @@ scales:
       optimizer: {lr: 1.0e-3, backbone_scale: 1, warmup: 0, schedule: plateau}
     seeds: [0, 1, 2, 3]
     select: {metric: cd_balanced, accuracy: 0.98}
-  full:  # 80 runs.
+  full:  # 60 runs.
     methods:
       erm:
       cp: {terms.cp.weight: 10}
-      ckd: &authors {terms.ckd.weight: 100, terms.cp.weight: 100}
-      balanced+ckd: *authors
+      ckd:
     settings: *training
     seeds: [0, 1, 2, 3]
     notes:
       - CKD's weights are those of the authors' README for α = 0.8, used here at every α. They give none for CP, so its
         weight of 10 is ours, and was not tuned.
-      - The authors' checkpoints on CIFAR-10B are named for balanced sampling, which their commands omit, so CKD is shown
-        with and without it.
       - The learning rate follows the validation loss, where the authors' code follows the test loss.

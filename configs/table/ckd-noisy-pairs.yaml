@@ -22,12 +22,12 @@ figures:
     label: Share of faulty training pairs
     metrics: [accuracy, cd_balanced, deo]
 # ERM reads no training pair, so one run of it teaches every row and stands beside each.
+methods:
+  erm: {data.faulty: 0}
+  ckd: {teacher.settings: {data.faulty: 0}}
 scales:
   small:
     backbones: [small-cnn]
-    methods:
-      erm: {data.faulty: 0}
-      ckd: {teacher.settings: {data.faulty: 0}}
     settings:
       data.subsample: {train: 15000, val: 3000, test: 5000}
       epochs: 8
@@ -36,29 +36,16 @@ scales:
       - &faults Half of the faulty edits equal their original, and half are an image of the other class. The paper says
         "nearly unchanged" and "both Y and A changed", and does not say how it made them.
       - The published figures are of ResNet-56 on all of CIFAR-10. These are of a four-layer network on a subset.
-  paper:
+  paper: &paper  # 28 runs.
     backbones: [resnet56]
-    methods:
-      erm: {data.faulty: 0}
-      ckd: {teacher.settings: {data.faulty: 0}, terms.ckd.weight: 100, terms.cp.weight: 100}
-    settings: &training
+    settings:
       precision: float32
       batch_size: 128
       optimizer: {lr: 1.0e-3, backbone_scale: 1, warmup: 0, schedule: plateau}
       epochs: 50
     seeds: [0, 1, 2, 3]
-    notes: [*faults]
-  full:  # 52 runs.
-    backbones: [resnet56]
-    methods:
-      erm: {data.faulty: 0}
-      ckd: &authors {teacher.settings: {data.faulty: 0}, terms.ckd.weight: 100, terms.cp.weight: 100}
-      balanced+ckd: *authors
-    settings: *training
-    seeds: [0, 1, 2, 3]
     notes:
       - *faults
       - CKD's weights are those of the authors' README for pairs without faults.
-      - The authors' checkpoints on CIFAR-10B are named for balanced sampling, which their commands omit, so CKD is shown
-        with and without it.
       - The learning rate follows the validation loss, where the authors' code follows the test loss.
+  full: *paper

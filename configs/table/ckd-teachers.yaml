@@ -47,26 +47,12 @@ scales:
       erm:
       cp: &cp {terms.cp.weight: 10}
       ckd:
-        for: &weights
-          cifar10b: &cifar {terms.ckd.weight: 100, terms.cp.weight: 100}
-          celeba: &celeba {method: balanced+ckd, terms.ckd.weight: 1000, terms.cp.weight: 7, terms.ckd.match: feature_map}
-          lfw: &lfw {terms.ckd.weight: 10, terms.cp.weight: 30}
-      ckd from cp: {method: ckd, teacher: {method: cp, settings: *cp}, for: *weights}
-      ckd from ckd:
-        method: ckd
-        teacher.method: ckd
-        for:
-          cifar10b: {<<: *cifar, teacher.settings: *cifar}
-          celeba: {<<: *celeba, teacher.settings: *celeba}
-          lfw: {<<: *lfw, teacher.settings: *lfw}
-      ckd from erm at α=0.5:
-        method: ckd
-        teacher.settings: {data.alpha: 0.5}
-        for: {cifar10b: *cifar, celeba: skip, lfw: skip}
+      ckd from cp: {method: ckd, teacher: {method: cp, settings: *cp}}
+      ckd from ckd: {method: ckd, teacher.method: ckd}
+      ckd from erm at α=0.5: {method: ckd, teacher.settings: {data.alpha: 0.5}, for: {celeba: skip, lfw: skip}}
     columns: [accuracy, cd, cd_balanced, deo, rfp]
     notes:
-      - &whose CKD's weights, and its balanced sampling on CelebA, are those of the authors' README. They give none for
-        CP, so its weight of 10 is ours.
+      - &whose CKD has its authors' settings. They give no weight for CP, so its 10 is ours.
       - &hair RFP on CelebA rests on prompted hair edits, where the paper painted strokes. LFW has no RFP.
   full:  # 68 runs, of which it shares 36 with ckd-main.
     data: *data
@@ -80,6 +66,4 @@ scales:
     notes:
       - *whose
       - *hair
-      - The authors' checkpoints on CIFAR-10B and LFW are named for balanced sampling. Their commands omit it, as these
-        rows do.
       - The learning rate follows the validation loss, where the authors' code follows the test loss.

@@ -63,7 +63,8 @@ def edit_words(photos, tiny):
 
     def words(out, *more):
         data = ["--data", "custom", "--root", photos, "--target", "smiling", "--group", "sex"]
-        settings = ["--editor", tiny, "--size", 32, "--steps", 2, "--device", "cpu"]
+        usual = {"--editor": tiny, "--size": 32, "--steps": 2, "--device": "cpu"}
+        settings = [word for option in usual.items() if option[0] not in more for word in option]
         return [str(word) for word in ["edit", *data, *settings, "--out", out, *more]]
 
     return words

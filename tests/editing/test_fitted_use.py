@@ -33,4 +33,4 @@ def test_what_a_preview_or_a_judge_cannot_do_is_said(photos, encoder_folder, tmp
     assert "is not found, so the judge sees" in caplog.text
     assert "8 of them are originals of pairs to score" in caplog.text
     pd.read_csv(photos / "labels.csv").replace("Male", "Other").to_csv(photos / "labels.csv", index=False)
-    assert "and not Other" in command.error("edit", *data, "--editor", editor, "--out", tmp_path / "new", "--preview")
+    assert "--values Other=" in command.error("edit", *data, "--editor", editor, "--out", tmp_path / "new", "--preview")

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 from rich.progress import Progress
 
 from cfvision.data.pairs.attach import attach_pairs
@@ -156,7 +155,7 @@ def test_other_settings_are_refused_and_change_nothing(job, manifest, negative, 
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"), [("pairs.csv", "id\n", "did not write"), ("pairs.json", '{"format": 2}', "Upgrade")]
+    ("name", "text", "message"), [("pairs.csv", "id\n", "already holds"), ("pairs.json", '{"format": 99}', "Upgrade")]
 )
 def test_foreign_and_newer_folders_are_left_alone(job, out, name, text, message):
     out.mkdir()
@@ -195,7 +194,7 @@ def test_the_forecast_comes_after_two_steps(monkeypatch, caplog):
         counter.step()
         assert "about 3.5 days" in caplog.text  # 2,000 batches of 50 steps of 3 s.
         counter.advance(["ok", "ok", "blocked", "ok"])
-    assert "4 of 8,000 edited (1 blocked, 0 failed). About 3.5 days left" in caplog.text
+    assert "4 of 8,000 edited (0 declined, 1 blocked, 0 failed). About 3.5 days left" in caplog.text
 
 
 def test_a_preview_is_one_sheet_and_fixes_no_setting(job, manifest, negative, out):
@@ -205,7 +204,7 @@ def test_a_preview_is_one_sheet_and_fixes_no_setting(job, manifest, negative, ou
     negative.hook = block_the_strongest
     training_seeds = set(make_plan(manifest, negative.recipe).query("split == 'train'")["seed"])
     sheet = Image.open(preview.preview(manifest, negative.recipe, out, 2, Compute("cpu", batch_size=2)))
-    assert [path.name for path in out.iterdir()] == ["preview.png"]
+    assert [path.name for path in out.glob("[!.]*")] == ["preview.png"]
     tried = [(call.guidance.text, round(call.guidance.image, 1)) for call in negative.calls]
     assert tried == [(text, image) for text in (5, 7.5, 10) for image in (1.6, 2, 2.4)]  # As in training.
     assert all(request.seed in training_seeds for request in negative.calls[0].requests)
@@ -223,11 +222,10 @@ def test_a_preview_replaces_only_a_preview_as_it_was_written(manifest, negative,
 
     height, path = Image.open(make(1)).height, make(2)
     assert Image.open(path).height > height
-    annotated, text = Image.open(path), PngInfo()
-    text.add_text(preview.MARK, annotated.info[preview.MARK])
+    annotated = Image.open(path)
     annotated.putpixel((0, 0), (255, 0, 0))
     calls = len(negative.calls)
-    for write in lambda: annotated.save(path, pnginfo=text), lambda: annotated.save(path), lambda: path.write_text("x"):
+    for write in lambda: annotated.save(path), lambda: path.write_text("x"):
         write()
         before = path.read_bytes()
         with pytest.raises(UserError, match="Move it"):

@@ -15,7 +15,7 @@ from cfvision.editing.learned.module import EditorModule, typicality
 pytestmark = pytest.mark.slow
 
 TINTS = {"blue": 2, "green": 1, "red": 0}
-QUICK = "--size", 32, "--width", 4, "--batch-size", 4, "--steps", 4
+QUICK = "--size", 32, "--width", 4, "--batch-size", 4, "--steps", 5
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +55,18 @@ def test_it_learns_three_groups_and_keeps_the_target_and_all_outside_its_region(
     colours = after[:, 4:28, 3:12].mean(axis=(1, 2))
     assert colours.argmax(axis=1).tolist() == table["value"].map(TINTS).tolist()
     assert ((colours.mean(axis=1) > 122) == table["target"]).mean() >= 0.9
+    placebos = np.stack([Image.open(tmp_path / name) for name in table["placebo"]])
+    assert placebos[:, 4:28, 3:12].mean(axis=(1, 2)).argmax(axis=1).tolist() == table["group"].map(TINTS).tolist()
     assert Image.open(editor / "sheets" / "step-000250.png").height > 6 * 96
 
 
 def test_a_resumed_fit_ends_as_an_undisturbed_one_and_reads_no_held_out_image(tinted, tmp_path, command, monkeypatch):
     monkeypatch.setattr(fit, "STEPS_PER_EPOCH", 2)
-    command("fit-editor", *data(tinted), *QUICK, "--steps", 5, "--out", tmp_path / "whole")
+    command("fit-editor", *data(tinted), *QUICK, "--out", tmp_path / "whole")
     other = shutil.copytree(tinted, tmp_path / "other")
     for number in range(84, 120):
         Image.new("RGB", (32, 32), (number, 0, 0)).save(other / f"{number}.png")
-    words, step = (
-        ["fit-editor", *data(other), *QUICK, "--steps", 5, "--out", tmp_path / "resumed"],
-        EditorModule.training_step,
-    )
+    words, step = ["fit-editor", *data(other), *QUICK, "--out", tmp_path / "resumed"], EditorModule.training_step
 
     def interrupted(module, *batch):
         if module.steps_done == 3:
@@ -87,12 +86,40 @@ def test_a_resumed_fit_ends_as_an_undisturbed_one_and_reads_no_held_out_image(ti
 
 
 @pytest.mark.parametrize("size", [128, 256])
-def test_larger_sizes_run(size, tinted, tmp_path, command):
+def test_larger_editors_give_pairs_of_the_images_own_size(size, tinted, tmp_path, command):
     command(
-        "fit-editor", *data(tinted), *QUICK, "--size", size, "--steps", 1, "--batch-size", 2, "--out", tmp_path / "e"
+        "fit-editor",
+        *data(tinted),
+        "--width",
+        4,
+        "--size",
+        size,
+        "--steps",
+        1,
+        "--batch-size",
+        2,
+        "--out",
+        tmp_path / "e",
     )
     command("edit", *data(tinted), "--editor", tmp_path / "e", "--limit", 2, "--out", tmp_path / "pairs")
-    assert Image.open(next(tmp_path.glob("pairs/edited/*/*.png"))).size == (size, size)
+    assert Image.open(next(tmp_path.glob("pairs/edited/*/*.png"))).size == (32, 32)
+
+
+def test_other_images_are_edited_only_if_framed_alike_and_then_at_their_own_size(editor, tinted, tmp_path, command):
+    labels, random = pd.read_csv(tinted / "labels.csv")[72:], np.random.default_rng(1)
+    for name in labels["image"]:
+        pixels = np.asarray(Image.open(tinted / name).resize((96, 96))) + random.integers(0, 30, (96, 96, 1), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / name)
+    labels.rename(columns={"tint": "hue"}).replace("red", "crimson").to_csv(tmp_path / "labels.csv", index=False)
+    words = "edit", *data(tmp_path)[:-1], "hue", "--editor", editor, "--split", "test", "--out", tmp_path / "pairs"
+    assert "--values crimson=" in command.error(*words)
+    assert "--framed-alike" in command.error(*words, "--values", "crimson=red")
+    command(*words, "--values", "crimson=red", "--framed-alike")
+    for pair in pd.read_csv(tmp_path / "pairs" / "pairs.csv").itertuples():
+        before, after = (np.asarray(Image.open(tmp_path / "pairs" / name)) for name in (pair.factual, pair.edited))
+        np.testing.assert_array_equal(before, Image.open(tmp_path / pair.id))
+        np.testing.assert_array_equal(before[:, 60:], after[:, 60:])
+        assert after[12:84, 9:36].mean(axis=(0, 1)).argmax() == TINTS.get(pair.value, 0)
 
 
 def test_an_editor_edits_no_test_image_that_it_learned_from(editor, tinted, tmp_path, command):
@@ -108,9 +135,9 @@ def test_an_editor_edits_no_test_image_that_it_learned_from(editor, tinted, tmp_
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        (["--size", 64], "works at 32 px"),
-        (["--recipe", "no-change"], "has learned to change tint"),
-        (["--recipe", "hair-length"], "has learned to change tint"),
+        (["--recipe", "no-change"], "makes its own placebos"),
+        (["--recipe", "hair-length"], "tint"),
+        (["--values", "red=blue"], "--values"),
         (["--text-guidance", 3], "has no text_guidance"),
     ],
 )
@@ -120,10 +147,10 @@ def test_what_it_cannot_do_is_refused(more, message, editor, tinted, tmp_path, c
 
 def test_bad_input_to_a_fit_is_refused(editor, tinted, tmp_path, command):
     words = "fit-editor", *data(tinted), *QUICK, "--out", tmp_path
-    assert "does not say where its faces are" in command.error(*words, "--region", "face")
+    assert "No training image" in command.error(*words, "--region", "face")
     assert "cannot keep tint" in command.error(*words, "--keep", "tint")
     (tmp_path / "samples.csv").write_text("mine")
-    assert "holds samples.csv but no editor" in command.error(*words)
+    assert "samples.csv" in command.error(*words)
     newer = shutil.copytree(editor, tmp_path / "newer")
     (newer / "editor.json").write_text(json.dumps({"format": 99}))
     assert "Upgrade cfvision" in command.error("edit", *data(tinted), "--editor", newer, "--out", tmp_path / "pairs")

@@ -76,7 +76,7 @@ def test_both_sides_are_encoded_alike_and_recorded(edit, tmp_path):
     out = tmp_path / "pairs"
     table = edit(out, "--split", "test")
     info = json.loads((out / "pairs.json").read_text())
-    assert [info[name] for name in ("format", "role", "attribute", "data")] == [1, "cf", "sex", "custom"]
+    assert [info[name] for name in ("format", "role", "attribute", "data")] == [2, "cf", "sex", "custom"]
     assert table["id"].tolist() == ["08.jpg", "09.jpg", "10.jpg", "11.jpg"]
     for row in table.itertuples():
         sides = [Image.open(out / name) for name in (row.factual, row.edited)]

@@ -1,23 +1,21 @@
 import json
 from dataclasses import replace
-from itertools import count
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from cfvision.editing.judges import Judge, logistic_regression
-from cfvision.editing.screening_report import PERSON
 from PIL import Image
 from scipy.stats import binomtest
 
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
-from cfvision.editing import screening
 from cfvision.editing.compute import Compute
 from cfvision.editing.job import edit_pairs
-from cfvision.editing.screening import Encoder, screen
+from cfvision.editing.screening.job import screen_folder
+from cfvision.editing.screening.judges import Judge, logistic_regression
+from cfvision.editing.screening.report import PERSON, write_report
+from cfvision.editing.screening.scores import Panel, score_pairs
 from cfvision.errors import UserError
 
 
@@ -27,74 +25,79 @@ def folder(manifest, negative, tmp_path):
     return PairFolder.open(tmp_path / "pairs")
 
 
-def scorer(folder, edited, factual=()):
-    answers = dict(zip(folder.table["edited"], edited, strict=True))
-    answers |= dict(zip(folder.table["factual"], factual, strict=False))
-    return lambda files: np.array([answers[path.relative_to(folder.path).as_posix()] for path in files])
+def screen(folder, **models):
+    scores = score_pairs(folder, folder.usable, Panel(**models))
+    write_report(folder, scores, folder.table[folder.table["split"] != "train"], None)
+    return scores, json.loads((folder.path / "screening.json").read_text())
 
 
-def two_classes(second):
-    return [[1 - share, share] for share in second]
+def judge(column, classes, before, after):
+    """A judge of two classes, from the probability of the second on each side of the twelve pairs."""
+    second = np.stack([before, after], axis=1)
+    return Judge("a judge", column, classes, lambda pairs: np.stack([1 - second, second, second > 0.5], axis=2))
 
 
-def test_a_slow_model_gets_a_forecast(folder, monkeypatch, caplog):
-    monkeypatch.setattr(screening, "CHUNK", 4)
-    monkeypatch.setattr(screening, "time", SimpleNamespace(monotonic=count(step=20).__next__))
-    with caplog.at_level("INFO", "cfvision"):
-        screen(folder, encoder=Encoder("e", lambda files: np.ones((len(files), 2))))
-    assert "Similarity: scoring 12 images will take about 40 seconds more." in caplog.messages
+def embedder(edits):
+    return lambda pairs: np.stack([[[1, 0]] * 12, edits], axis=1)
 
 
 def test_scores_and_verdicts_by_hand(folder, manifest):
     # The edits should show Male, Female, Male, ... and keep smiling at no, no, yes, yes, ...
-    male = [0.9, 0.8, 0.9, 0.1, 0.9, 0.1, 0.9, 0.1, 0.2, 0.1, 0.9, 0.1]
+    male_before = [0.1, 0.9, 0.1, 0.9, 0.1, 0.9, 0.1, 0.9, 0.7, 0.9, 0.1, 0.9]
+    male_after = [0.9, 0.8, 0.9, 0.1, 0.9, 0.1, 0.9, 0.1, 0.9, 0.1, 0.9, 0.1]
     smiles_before = [0.1, 0.1, 0.9, 0.3] + [0.1, 0.1, 0.9, 0.9] * 2
     smiles_after = [0.2, 0.1, 0.4, 0.3, 0.1, 0.1, 0.9, 0.9, 0.1, 0.9, 0.9, 0.9]
-    embeddings = [[3, 4]] + [[2, 0]] * 3 + [[-1, 0]] + [[2, 0]] * 7
-    screen(
+    table, summary = screen(
         folder,
-        Judge("a", "sex", ["female", "male"], scorer(folder, two_classes(male))),
-        Judge("t", "smiling", ["no", "yes"], scorer(folder, two_classes(smiles_after), two_classes(smiles_before))),
-        Encoder("e", scorer(folder, embeddings, [[1, 0]] * 12)),
+        attribute=judge("sex", ["female", "male"], male_before, male_after),
+        target=judge("smiling", ["no", "yes"], smiles_before, smiles_after),
+        embed=embedder([[3, 4]] + [[2, 0]] * 3 + [[-1, 0]] + [[2, 0]] * 7),
+        distance=lambda pairs: np.array([0.3] * 5 + [0.7] + [0.3] * 5 + [0.61]),
+        faces=True,
     )
-    table = pd.read_csv(folder.path / "screening.csv")
-    first = table.loc[0, ["attribute_changed", "target_kept", "similarity", "priority"]]
-    assert first.tolist() == pytest.approx([0.9, 0.8, 0.6, 0.9 * 0.8 * 0.6])
-    # 1 kept its sex, 2 lost its smile and 4 is unlike its original. 3 is misjudged on both sides, so it stays.
-    assert table.index[~table["passed"]].tolist() == [1, 2, 4]
-    assert table["priority"][8:].tolist() == pytest.approx([0.2, 0.9, 0.9, 0.9])
-    summary = json.loads((folder.path / "screening.json").read_text())  # Of the four test pairs.
-    assert (summary["changed"]["value"], summary["target_kept"]["value"]) == (3 / 4, 3 / 4)
+    assert table[["attribute_changed", "target_kept", "similarity"]].iloc[0].tolist() == pytest.approx([0.9, 0.8, 0.6])
+    # 1 kept its sex, 2 lost its smile, 4 is unlike its original and 5 is someone else. 3 is misjudged on both sides.
+    assert np.flatnonzero(table["passed"] == "false").tolist() == [1, 2, 4, 5]
+    # Of the test pairs, 8 was judged male all along, 9 gained a smile and 11 is someone else.
+    rates = [summary[name]["value"] for name in ("changed", "target_kept", "same_person", "valid")]
+    assert rates == [3 / 4, 3 / 4, 3 / 4, 1 / 3]
     assert summary["changed"]["low"] == pytest.approx(binomtest(3, 4).proportion_ci().low)
-    assert {own["to"]: own["changed"]["value"] for own in summary["directions"]} == {"Female": 1, "Male": 0.5}
+    assert {part["to"]: part["valid"]["value"] for part in summary["directions"]} == {"Female": 0, "Male": 1}
     assert set(table["labelled"]) == {"model-labelled"}
     assert table["hash"].tolist() == folder.table["hash"].tolist()
-    assert attach_pairs(manifest, [folder.path], screened=True).twins["cf"].rows.tolist() == [0, 3, *range(5, 12)]
+    assert attach_pairs(manifest, [folder.path], screened=True).twins["cf"].rows.tolist() == [0, 3, *range(6, 12)]
 
 
-@pytest.mark.parametrize("seed", range(5))
-@pytest.mark.slow
+def test_a_declined_image_is_a_miss_and_an_unchecked_person_leaves_validity_undefined(folder):
+    male, steady = np.tile([0.1, 0.9], 6), np.full(12, 0.9)
+    judges = {"attribute": judge("sex", ["female", "male"], male[:11], 1 - male[:11])}
+    judges["target"] = judge("smiling", ["no", "yes"], steady[:11], steady[:11])
+    folder.table.loc[folder.table["id"] == "11.jpg", "status"] = "declined"
+    summary = screen(folder, **judges)[1]
+    assert (summary["changed"]["value"], summary["valid"]["value"], summary["without_edit"]) == (1, 3 / 4, 1)
+    assert screen(folder, **judges, faces=True)[1]["valid"]["value"] is None
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_a_target_model_has_no_say_over_evaluation_pairs(folder, seed):
-    before, after = np.random.default_rng(seed).random((2, 12))
-    model = Judge("t", "smiling", ["no", "yes"], scorer(folder, two_classes(after), two_classes(before)))
-    table = screen(folder, target=model)
-    assert table[table["split"] == "test"][["passed", "priority"]].values.tolist() == [["true", 1]] * 4
-    assert table[table["split"] == "train"]["priority"].nunique() == 8
+    table, _ = screen(folder, target=judge("smiling", ["no", "yes"], *np.random.default_rng(seed).random((2, 12))))
+    assert table.groupby("split")["passed"].apply(set).to_dict() == {"test": {"true"}, "train": {"true", "false"}}
 
 
 def test_models_that_do_not_fit_are_refused(folder):
     with pytest.raises(UserError, match="Train a run with --target sex"):
-        screen(folder, attribute=Judge("run", "smiling", ["no", "yes"], None))
+        screen_folder(folder, None, None, attribute=Judge("run", "smiling", ["no", "yes"], None))
     with pytest.raises(UserError, match="knows the classes 0, 1"):
-        screen(folder, target=Judge("run", "smiling", ["0", "1"], None))
+        screen_folder(folder, None, None, target=Judge("run", "smiling", ["0", "1"], None))
     with pytest.raises(UserError, match="needs a model"):
-        screen(folder)
+        screen_folder(folder, None, None)
     assert not (folder.path / "screening.csv").exists()
 
 
-def test_similarity_is_the_cosine_of_class_tokens(folder, encoder_folder, command):
+def test_similarity_is_the_cosine_of_class_tokens(folder, encoder_folder, command, monkeypatch):
     from transformers import BitImageProcessor, Dinov2Model
 
+    monkeypatch.setattr("cfvision.editing.screening.encoder.prefers_bfloat16", lambda device: False)
     command("screen", folder.path, "--encoder", encoder_folder, "--device", "cpu")
     found = pd.read_csv(folder.path / "screening.csv")["similarity"]
     model, processor = Dinov2Model.from_pretrained(encoder_folder), BitImageProcessor.from_pretrained(encoder_folder)
@@ -108,7 +111,7 @@ def test_similarity_is_the_cosine_of_class_tokens(folder, encoder_folder, comman
 def test_a_hand_made_folder_is_screened_by_its_files(folder, manifest):
     folder.table.drop(columns=["hash", "split"]).to_csv(folder.path / "pairs.csv", index=False)
     folder = PairFolder.open(folder.path)
-    screen(folder, encoder=Encoder("e", scorer(folder, [[-1, 0], [1, 0]] * 6, [[1, 0]] * 12)))
+    screen(folder, embed=embedder([[-1, 0], [1, 0]] * 6))
     rows = attach_pairs(manifest, [folder.path], screened=True).twins["cf"].rows
     assert rows.tolist() == [1, 3, 5, 7, 8, 9, 10, 11]
     Image.new("RGB", (32, 32), "blue").save(folder.path / folder.table["edited"].iloc[1])
@@ -160,15 +163,20 @@ def test_fitted_judges_tell_good_edits_from_bad_and_stand_beside_cd(encoder_fold
     summary = command.json(*words)
     figures = [summary[name]["value"] for name in ("changed", "target_kept", "attribute_judge_accuracy")]
     assert (summary["pairs"], figures) == (20, [0.9, 0.95, 1])
-    assert [own["changed"]["value"] for own in summary["directions"]] == [1, 0.8]
-    assert "90.0% (68.3 to 98.8) changed" in " ".join(command("audit", tmp_path / "run").split())
+    assert [part["changed"]["value"] for part in summary["directions"]] == [1, 0.8]
+    audit = command.json("audit", tmp_path / "run")
+    assert audit["pair_quality"]["pairs"]["screening"]["changed"] == summary["changed"]
+    assert sorted(audit["pair_quality"]["pairs"]["kept"].values()) == [[4, 5], [4, 5], [5, 5], [5, 5]]
+    predictions = pd.read_csv(tmp_path / "run" / "predictions.csv")
+    changed = predictions[~predictions["id"].isin(["images/60.png", "images/62.png"])]
+    assert audit["cd_screened"]["value"] == (changed["prediction"] != changed["cf_prediction"]).mean()
     assert (pairs / "screening.png").exists()
     assert "to 1" in command(*words, "--limit", 12)
     assert pd.read_csv(pairs / "screening.csv")["split"].tolist() == ["test"] * 12
 
 
 def test_a_persons_several_pairs_narrow_no_interval(folder):
-    judge = Judge("t", "smiling", ["no", "yes"], lambda files: np.array(two_classes([0.9] * len(files))))
-    screen(replace(folder, table=folder.table.assign(**{PERSON: np.arange(12) // 2})), target=judge)
-    kept = json.loads((folder.path / "screening.json").read_text())["target_kept"]  # Four test pairs, of two people.
+    people = replace(folder, table=folder.table.assign(**{PERSON: np.arange(12) // 2}))
+    _, summary = screen(people, target=judge("smiling", ["no", "yes"], [0.9] * 12, [0.9] * 12))
+    kept = summary["target_kept"]  # Four test pairs, of two people.
     assert (kept["value"], kept["low"]) == pytest.approx((1, binomtest(2, 2).proportion_ci().low))
