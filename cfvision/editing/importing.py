@@ -17,6 +17,7 @@ from cfvision.data.pairs.folder import INFO
 from cfvision.data.pairs.geometry import (
     SLIGHT_MOVES,
     Geometry,
+    Lineup,
     find_geometry,
     is_displaced,
     is_moved,
@@ -33,12 +34,13 @@ from cfvision.editing.recipe import Recipe
 from cfvision.editing.store import PairWriter
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import file_hash, stable_hash, write_json
-from cfvision.utils.tables import write_table
+from cfvision.utils.guard import require_replaceable, write_guarded
+from cfvision.utils.tables import table_text
 from cfvision.utils.terminal import log, progress
 from cfvision.utils.vocabulary import label_key
 
 UNMATCHED = "unmatched.csv"
-INSPECTED = 64
+INSPECTED = 128
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,7 @@ def import_pairs(manifest: Manifest, job: Import, out: Path) -> tuple[EditSummar
     attribute = changed_attribute(manifest, Recipe(role=job.role, attribute=job.attribute, edits=[]))
     if attribute and attribute not in manifest.attributes:
         log.warning(f"{attribute} is not a column of this data, so no judge can check that the edits change it.")
-    if (out / UNMATCHED).exists() and not store.stored_info():
-        raise UserError(f"{out} holds {UNMATCHED} but no pairs. Choose another --out.")
+    require_replaceable(out / UNMATCHED)
     edits, unmatched = by_sample(list_edits(job.edits, job.strip, job.role), manifest)
     if missing := [path for path in edits["file"] if not path.is_file()]:
         raise UserError(f"{len(missing):,} of the edits that {job.edits} lists are missing: {some(missing)}.")
@@ -86,7 +87,7 @@ def import_pairs(manifest: Manifest, job: Import, out: Path) -> tuple[EditSummar
     def original(row: int) -> Image.Image:
         return open_image(given[row]) if given else images.image(row)
 
-    usual, note = _inspect(edits["file"], original, job)
+    usual, note, lineup = _inspect(edits["file"], original, job)
     content = stable_hash(plan.to_dict("list"), [file_hash(path) for path in (*edits["file"], *given.values())])
     recipe: dict[str, Any] = {
         "editor": f"imported from {job.edits.resolve().name}",
@@ -106,13 +107,15 @@ def import_pairs(manifest: Manifest, job: Import, out: Path) -> tuple[EditSummar
             try:
                 before = original(row)
                 factual, edited = matched_pair(before, path, job.geometry, usual, job.size)
+                if lineup.rejects(factual, edited):
+                    raise UserError(f"{path} is more like another image than like its original")
                 reframed = reframed or not looks_the_same(factual, before)
                 store.add(record | {"status": "ok", "size": str(edited.width)}, factual, edited)
             except UserError as error:
                 store.add(record | {"status": "failed", "reason": str(error)}, None, None)
         write_json(out / INFO, info | {"own_originals": reframed})
     if unmatched:
-        write_table(out / UNMATCHED, pd.DataFrame({"file": map(str, unmatched)}))
+        write_guarded(out / UNMATCHED, table_text(pd.DataFrame({"file": map(str, unmatched)})))
     else:
         (out / UNMATCHED).unlink(missing_ok=True)
     return EditSummary(store.merge(plan["id"].tolist()), len(plan), len(plan)), unmatched
@@ -171,8 +174,8 @@ def _originals(manifest: Manifest, folder: Path, edits: pd.DataFrame) -> dict[in
     return {row: files[row] for row in edits.index}
 
 
-def _inspect(files: pd.Series, original: Callable[[int], Image.Image], job: Import) -> tuple[Geometry, str]:
-    """The geometry of most edits, and any caveats. Refuse edits that it does not bring into line."""
+def _inspect(files: pd.Series, original: Callable[[int], Image.Image], job: Import) -> tuple[Geometry, str, Lineup]:
+    """The usual geometry, any caveats and some originals. Refuse edits that it does not bring into line."""
     pairs = []
     for row, path in files.iloc[spread(len(files), INSPECTED)].items():
         with suppress(UserError):  # It is recorded as a failed edit.
@@ -204,7 +207,7 @@ def _inspect(files: pd.Series, original: Callable[[int], Image.Image], job: Impo
         notes.append("Some edits are GIF, AVIF or lossy WebP files, whose compression their originals lack.")
     if job.role != "noop" and all(before.tobytes() == after.tobytes() for before, after in aligned.values()):
         notes.append("The edits that were inspected equal their originals, so any model will look fair on them.")
-    return usual, " ".join(notes)
+    return usual, " ".join(notes), Lineup(before for _, before, _ in pairs)
 
 
 def _compression_differs(path: Path) -> bool:

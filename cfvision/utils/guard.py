@@ -157,6 +157,8 @@ def _is_of_a_release(path: Path, digest: str) -> bool:
         case "screening.csv":
             with path.open("rb") as file:
                 return b",labelled,attribute_model,target_model,encoder,min_similarity" in file.readline(1000)
+        case "unmatched.csv":
+            return "own_originals" in _json_object(path.with_name("pairs.json"))
         case "preview.png":
             with suppress(OSError, Image.DecompressionBombError), Image.open(path) as image:
                 return image.info.get("cfvision-preview") == hashlib.sha256(image.tobytes()).hexdigest()

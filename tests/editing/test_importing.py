@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.attach import attach_pairs
+from cfvision.data.pairs.geometry import Lineup
 from cfvision.editing.compute import Compute
 from cfvision.editing.importing import matched_pair
 from cfvision.editing.job import edit_pairs
@@ -161,6 +162,16 @@ def test_stray_edits_are_lost_and_not_scored(root, tmp_path, command):
     TOOLS["zoom in"](Image.open(root / "15.png")).save(edits / "15.png")
     command("import-pairs", edits, *data(root), "--out", tmp_path / "pairs")
     assert pd.read_csv(tmp_path / "pairs/pairs.csv")["status"].tolist() == ["ok"] * 13 + ["failed"] * 3
+
+
+def test_pictures_of_other_people_are_told_from_edits():
+    portraits = load_manifest(data_preset("portraits") | {"samples": 200}, None)
+    images = [portraits.inputs.image(row) for row in range(200)]
+    lineup = Lineup(images[:128])
+    for row, image in enumerate(images[100:150], 100):
+        edits = [portraits.twins[role].edited.image(row) for role in ("cf", "g")]
+        assert not any(lineup.rejects(image, edit) for edit in (*edits, image.point(lambda level: level // 2)))
+    assert sum(map(lineup.rejects, images[100:150], images[150:])) >= 48
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from rich.progress import Progress
 
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
-from cfvision.editing import preview, sheets
+from cfvision.data import sheets
+from cfvision.editing import preview
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.job import Meter, edit_pairs
 from cfvision.editing.plan import make_plan

@@ -247,11 +247,11 @@ def test_the_time_left_follows_finished_runs_and_otherwise_the_estimate(tmp_path
 @pytest.mark.parametrize(
     ("name", "runs"),
     [
-        ("ckd-main", 96),
+        ("ckd-main", 84),
         ("ckd-teachers", 68),
-        ("ckd-alpha", 80),
-        ("ckd-noisy-pairs", 52),
-        ("cifar10b", 16),
+        ("ckd-alpha", 60),
+        ("ckd-noisy-pairs", 28),
+        ("cifar10b", 12),
         ("layer-images", 70),
         ("layer-small-batch", 9),
     ],

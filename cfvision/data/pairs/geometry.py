@@ -1,7 +1,7 @@
 """Whether two images show the same scene in the same place, and how to make them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -17,7 +17,7 @@ Geometry = Literal["crop", "stretch"]
 THUMBNAIL = 48
 CHECKED_PAIRS, FRAMED_PAIRS = 256, 32
 CLEARLY = 0.7  # One reading wins if it leaves less than this share of the other's mismatch.
-UNRELATED = 0.6
+UNRELATED, MORE_ALIKE = 0.6, 0.9
 Move = tuple[float, float, float]
 """A part of an image: (side, left, top), as shares of the whole side."""
 MIDDLE = 0.7, 0.15, 0.15
@@ -90,6 +90,24 @@ def looks_the_same(first: Image.Image, second: Image.Image) -> bool:
     return bool(levels < 2.5 or (levels < 12 and np.corrcoef(one.ravel(), other.ravel())[0, 1] > 0.95))
 
 
+class Lineup:
+    """Some of a data set's images, to tell whether an edit shows its own original.
+
+    A local edit leaves most pixels as they were, and one of tone or colour still correlates with its original. So an
+    edit shows something else only if, by both measures, some other image is more like it than its original is.
+    """
+
+    def __init__(self, images: Iterable[Image.Image]) -> None:
+        self.thumbnails = [_colour_thumbnail(image) for image in images]
+
+    def rejects(self, factual: Image.Image, edit: Image.Image) -> bool:
+        """Whether the edit is not of this original."""
+        originals, edited = np.stack([_colour_thumbnail(factual), *self.thumbnails]), _colour_thumbnail(edit)
+        differences = np.median(np.abs(originals - edited), axis=1) + 0.5
+        mismatches = 1.001 - np.abs(_standardised(originals) @ _standardised(edited)) / len(edited)
+        return all(measure.min() < MORE_ALIKE * measure[0] for measure in (differences, mismatches))
+
+
 def require_one_geometry(manifest: Manifest, side: int) -> None:
     """Refuse twins that differ from their originals in shape, framing or sharpness, which would count as the edit."""
     for twins in manifest.twins.values():
@@ -121,6 +139,14 @@ def _mostly_moved(originals: ImageSource, edits: Files) -> list[str]:
         if is_moved(reshaped(originals.image(at), edit.size, "crop"), edit):
             moved.append(edits.name(at))
     return moved if 2 * len(moved) > len(sample) else []
+
+
+def _standardised(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    return (rows - rows.mean(axis=-1, keepdims=True)) / (rows.std(axis=-1, keepdims=True) + 1e-9)
+
+
+def _colour_thumbnail(image: Image.Image) -> NDArray[np.float64]:
+    return np.asarray(ImageOps.fit(image, (20, 20), Image.Resampling.BILINEAR), float).ravel()
 
 
 def _thumbnail(image: Image.Image, part: Sequence[float]) -> NDArray[np.float64]:
