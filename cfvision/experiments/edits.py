@@ -130,10 +130,10 @@ class EditEntry:
         changes: Settings = {"recipe": entry} if isinstance(entry, str) else dict(entry)
         name = str(changes.pop("recipe", DEFAULT_RECIPE))
         fit, screen = changes.pop("fit", None), changes.pop("screen", None)
-        for where, own in {"fit": fit, "screen": screen}.items():
-            if not isinstance(own, dict | None):
+        for where, given in {"fit": fit, "screen": screen}.items():
+            if not isinstance(given, dict | None):
                 raise UserError(
-                    f"In a table's edits, {where} holds settings, or {{}} for the defaults, and is {own!r}."
+                    f"In a table's edits, {where} holds settings, or {{}} for the defaults, and is {given!r}."
                 )
         learns, fit_on = fit is not None, changes.pop("fit_on", None)
         if fit_on and not learns:
@@ -145,11 +145,13 @@ class EditEntry:
         recipe = anchored(load_recipe(name, changes))
         if fit is not None and recipe.role not in CHANGE_GROUP:
             raise UserError(f"A fitted editor changes the group, and the recipe {name} does not. Leave out its `fit`.")
-        if fit is not None and (unused := sorted(changes.keys() & {"editor", "size", "steps", "edits"})):
+        if fit is not None and (unused := sorted(changes.keys() & {"editor", "steps", "edits"})):
             raise UserError(
                 f"An entry of a table's edits has `fit`, and so no use for {some(unused)}. "
-                "The editor's size and steps go within `fit`."
+                "The editor's steps go within `fit`."
             )
+        if fit is not None:  # Its pairs have the images' own size, unless the entry gives one.
+            recipe = recipe.model_copy(update={"size": changes.get("size")})
         return cls(recipe, fit, screening, learns, fit_on and str(fit_on))
 
 
@@ -245,7 +247,8 @@ def _job(
 
 def _fitted(recipe: Recipe, fit: WorkItem, attribute: str) -> Recipe:
     """The recipe with the editor that this task fits."""
-    return Recipe.model_validate(recipe.model_dump() | learned_defaults(attribute) | {"editor": fit.folder})
+    chosen = {"editor": fit.folder, "size": recipe.size}
+    return Recipe.model_validate(recipe.model_dump() | learned_defaults(attribute) | chosen)
 
 
 def _fit(training: TrainingSet, data: Settings, parent: Path) -> WorkItem:

@@ -14,13 +14,13 @@ figures:
 edits:  # One editor, which learns from CelebA, serves both.
   celeba: &edits
     - {fit: {}, fit_on: celeba, split: train}
-    - {fit: {}, fit_on: celeba, split: val, limit: 2000}
+    - {fit: {}, fit_on: celeba, split: val, limit: 1500}
     - {fit: {}, fit_on: celeba, split: test, limit: 2000, screen: {}}
   lfw: *edits
 scales:
   small:
     data:
-      celeba: {data.subsample: {train: 12000}}
+      celeba: {data.subsample: {train: 10000}}
       lfw:
     settings: {image_size: 96, epochs: 2}
     notes:

@@ -1,7 +1,7 @@
 description: Learn an editor on drawn portraits, then compare ERM, CP and CKD on its pairs
 data: [portraits]
 edits:
-  portraits: [{fit: {}}]
+  portraits: [{fit: {}, size: 32}]
 methods:
   erm:
   cp: {terms.cp.weight: 3}  # At its usual 30, this short a run ends far from its optimum, in another place for each seed.

@@ -8,7 +8,7 @@ from cfvision.experiments.edits import EditEntry, lacking_edits
 from cfvision.training.resolve import resolve
 
 
-@pytest.mark.parametrize("entry", [{"recipe": "no-change"}, {"size": 128}, {"editor": "another"}])
+@pytest.mark.parametrize("entry", [{"recipe": "no-change"}, {"steps": 128}, {"editor": "another"}])
 def test_an_entry_that_fits_refuses_what_it_would_ignore(entry):
     with pytest.raises(UserError, match="`fit`"):
         EditEntry.read(entry | {"fit": {}}, None)

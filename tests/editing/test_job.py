@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from rich.progress import Progress
 
+from cfvision.data import sheets
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.folder import PairFolder
-from cfvision.data import sheets
 from cfvision.editing import preview
 from cfvision.editing.compute import Compute, Shard
 from cfvision.editing.job import Meter, edit_pairs
