@@ -44,8 +44,8 @@ def _print_ranking(result: Result) -> None:
     for entry in entries[:MOST_ROWS]:
         rows.append([entry["attribute"], *figure_text(entry["score"]), *figure_text(entry["remaining"])])
     print_table(["Attribute", "Accounts for", "95% interval", "Gap within its values", "95% interval"], rows)
-    if len(entries) > MOST_ROWS:
-        print(f"These are the first {MOST_ROWS} of {len(entries):,}, by their intervals' lower ends. --json has all.")
+    rest = f" --json has all {len(entries):,}." if len(entries) > MOST_ROWS else ""
+    print(f"The order is that of the lower ends, which small cells cannot inflate.{rest}")
     if result["suspect"]:
         print(f"First suspect: {result['suspect']}. It goes with the model's answers; only edits show what is used.")
     elif result["gap"]["low"]:
