@@ -120,7 +120,8 @@ class Architecture:
 
         if self.name not in CONFIG_MAPPING:
             raise UserError(f"transformers has no model of the type {self.name}, and cfvision runs no downloaded code.")
-        config = CONFIG_MAPPING[self.name].from_dict(_without_kernels(self.arguments))
+        with _quiet_transformers():
+            config = CONFIG_MAPPING[self.name].from_dict(_without_kernels(self.arguments))
         config.num_labels = outputs
         kinds = MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING.get(type(config), None) or MODEL_MAPPING.get(type(config), None)
         kind = kinds[0] if isinstance(kinds, tuple | list) else kinds
