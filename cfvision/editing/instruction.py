@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import diffusers
 import torch
+from torchvision.transforms.v2.functional import InterpolationMode, resize
 
 from cfvision.editing.editor import Editor, Guidance, Request
 from cfvision.editing.loading import load_pipeline, step_callback
@@ -15,10 +16,14 @@ from cfvision.errors import UserError
 
 
 class StockPipeline(Editor):
-    """Calls a pipeline for one image at a time, which fills a GPU at these sizes. None has a safety checker."""
+    """Calls a pipeline for one image at a time, which fills a GPU at these sizes. None has a safety checker.
+
+    One that always reads its input at a `native_size` would zoom at any other. So it edits there, and we resize.
+    """
 
     pipeline_class: ClassVar[str]
     loading: ClassVar[dict[str, Any]] = {}
+    native_size: ClassVar[int | None] = None
 
     def __init__(self, folder: Path, recipe: Recipe, device: torch.device, dtype: torch.dtype) -> None:
         if recipe.side % 16:
@@ -33,18 +38,19 @@ class StockPipeline(Editor):
     def edit(
         self, requests: Sequence[Request], guidance: Guidance, on_step: Callable[[], None]
     ) -> tuple[torch.Tensor, list[bool]]:
-        own = self.arguments(guidance, on_step) | {"height": self.size, "width": self.size, "output_type": "pt"}
+        side = self.native_size or self.size
+        arguments = self.arguments(guidance, on_step) | {"height": side, "width": side, "output_type": "pt"}
         images = [
             self.pipeline(
                 image=request.image,
                 prompt=request.prompt,
                 generator=torch.Generator().manual_seed(request.seed),
                 num_inference_steps=self.steps,
-                **own,
+                **arguments,
             ).images
             for request in requests
         ]
-        return torch.cat(images), [False] * len(requests)
+        return resize(torch.cat(images).float(), [self.size], InterpolationMode.BICUBIC), [False] * len(requests)
 
 
 class SDXLInstructPix2Pix(StockPipeline):
@@ -72,6 +78,13 @@ class QwenImageEdit(StockPipeline):
     """Qwen-Image-Edit. Guidance takes effect only with a negative prompt, which is blank."""
 
     pipeline_class = "QwenImageEditPipeline"
+    native_size = 1024
 
     def arguments(self, guidance: Guidance, on_step: Callable[[], None]) -> dict[str, Any]:
         return {"true_cfg_scale": guidance.text, "negative_prompt": " ", "callback_on_step_end": step_callback(on_step)}
+
+
+class QwenImageEditPlus(QwenImageEdit):
+    """Its releases 2509 and 2511."""
+
+    pipeline_class = "QwenImageEditPlusPipeline"

@@ -1,14 +1,13 @@
 """The editors that `--editor` recognises from their files, and the defaults of each."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cfvision.config.presets import Settings
 from cfvision.data.pairs.folder import LEARNED_EDITOR
 from cfvision.editing.learned.folder import EditorFolder
-from cfvision.editing.pipeline_files import INDEX
-from cfvision.editing.weights import PUBLISHED_EDITOR, hub_index
+from cfvision.editing.weights import INDEX, PUBLISHED_EDITOR, hub_index
 from cfvision.errors import UserError
 from cfvision.utils.files import read_text
 
@@ -60,6 +59,9 @@ PIPELINES = {
         precision="bfloat16",
     ),
 }
+PIPELINES["QwenImageEditPlusPipeline"] = replace(
+    PIPELINES["QwenImageEditPipeline"], editor_class="cfvision.editing.instruction.QwenImageEditPlus"
+)
 
 
 def kind_of(editor_class: str) -> EditorKind:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from cfvision.editing.pipeline_files import variant
+from cfvision.editing.weights import variant
 from cfvision.errors import UserError, first_line
 from cfvision.utils.terminal import without_bars
 

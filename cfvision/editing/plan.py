@@ -66,8 +66,9 @@ def named_samples(manifest: Manifest) -> pd.DataFrame:
 def other_values(manifest: Manifest, attribute: str, rows: pd.Index, seed: int) -> list[str]:
     """For each of these rows, one of the attribute's other values, drawn from its id; none if its own is unknown."""
     codes, values = manifest.column(attribute)
-    steps = [1 + stable_seed("value", name, seed) % (len(values) - 1) for name in manifest.frame["id"].iloc[rows]]
-    return ["" if own < 0 else values[(own + step) % len(values)] for own, step in zip(codes[rows], steps, strict=True)]
+    ids = manifest.frame["id"].iloc[rows]
+    steps = np.array([1 + stable_seed("value", name, seed) % (len(values) - 1) for name in ids], int)
+    return np.where(codes[rows] < 0, "", np.array(values)[(codes[rows] + steps) % len(values)]).tolist()
 
 
 def changed_attribute(manifest: Manifest, recipe: Recipe) -> str | None:

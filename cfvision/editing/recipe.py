@@ -103,8 +103,8 @@ def load_recipe(name: str = DEFAULT_RECIPE, *changes: Mapping[str, Any]) -> Reci
     override those.
     """
     files = _files(preset_path("recipe", name), ())
-    ours = [own for path, own in files if path.is_relative_to(shipped("configs"))]
-    users = [*(own for _, own in files[len(ours) :]), *changes]
+    ours = [settings for path, settings in files if path.is_relative_to(shipped("configs"))]
+    users = [*(settings for _, settings in files[len(ours) :]), *changes]
     asked = _combined([*ours, *users])
     editor = editor_defaults(str(asked.get("editor", PUBLISHED_EDITOR)), asked.get("revision"))
     try:

@@ -10,7 +10,7 @@ from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionInstructPix2P
 from diffusers.pipelines.stable_diffusion.safety_checker import StableDiffusionSafetyChecker
 from transformers import CLIPConfig, CLIPImageProcessor, CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from cfvision.editing.pipeline_files import HALF
+from cfvision.editing.weights import HALF
 from cfvision.utils.terminal import without_bars
 
 TOKENS = 77

@@ -1,6 +1,9 @@
-"""Finding an editor's weights, in a folder or on the Hugging Face hub."""
+"""Finding an editor's weights, in a folder or on the Hugging Face hub, and whether they are whole."""
 
+import json
 import re
+from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +12,14 @@ from filelock import FileLock
 
 from cfvision.data.inputs.cache import cache_folder
 from cfvision.editing.learned.folder import EditorFolder
-from cfvision.editing.pipeline_files import HALF, INDEX, incomplete
 from cfvision.errors import UserError, some
 from cfvision.utils.files import file_hash, stable_hash, write_text
 
+INDEX, HALF = "model_index.json", "fp16"
 PUBLISHED_EDITOR = "timbrooks/instruct-pix2pix"
 PUBLISHED_FILES = ("*.json", "*.txt", f"*/*.{HALF}.safetensors")
 """Its repository holds each model four times, and these are all that is needed."""
+WEIGHT_FILE = re.compile(rf"[^.]+?(?:\.({HALF}))?(?:-\d{{5}}-of-(\d{{5}}))?\.(safetensors|bin)")
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,40 @@ def _folder_hash(folder: Path) -> str:
 
 def _unavailable(name: str, reason: str) -> UserError:
     needed = "".join(f' --include "{pattern}"' for pattern in PUBLISHED_FILES if name == PUBLISHED_EDITOR)
+    if reason == "GatedRepoError":
+        return UserError(f"{name} is gated. Accept its terms at huggingface.co/{name}, and run `hf auth login`.")
     return UserError(
         f"The editor's weights are missing: {name} is not a folder, is not in the Hugging Face cache, and could not "
         f"be downloaded ({reason}). On a machine that reaches the hub, run "
         f"`hf download {name}{needed} --local-dir DIR`, copy DIR here, and pass --editor DIR."
     )
+
+
+def variant(folder: Path) -> str | None:
+    """diffusers' name for the weights to load: the plain ones, unless a model has only its float16 files."""
+    return HALF if any(_variants(folder / name) == {HALF} for name in _components(folder)) else None
+
+
+def incomplete(folder: Path, listed: Collection[str] = ()) -> list[str]:
+    """The components that lack a file. `listed` are the paths in the hub's repository, where they are known."""
+
+    def is_whole(name: str) -> bool:
+        part, files = folder / name, [path for path in listed if path.startswith(f"{name}/")]
+        if (part / "config.json").is_file():
+            return bool(_variants(part))
+        return any(part.glob("*.json")) and all((folder / path).is_file() for path in files)
+
+    return [name for name in _components(folder) if not is_whole(name)]
+
+
+def _components(folder: Path) -> list[str]:
+    index = json.loads((folder / INDEX).read_bytes())
+    return [name for name, part in index.items() if not name.startswith("_") and isinstance(part, list) and all(part)]
+
+
+def _variants(model: Path) -> set[str | None]:
+    """The variants of which every shard is there, with the shards' index."""
+    names = [path.name for path in model.glob("*") if path.is_file()]
+    found = Counter(match.groups() for name in names if (match := WEIGHT_FILE.fullmatch(name)))
+    indexed = any(".index." in name for name in names)
+    return {kind for (kind, shards, _), count in found.items() if not shards or (indexed and count == int(shards))}

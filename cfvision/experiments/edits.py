@@ -177,9 +177,9 @@ def lacking_edits(config: "RunConfig", entries: list[EditEntry], runs: Path) -> 
     if any(job.fit and job.fit.name in unseen and job.recipe.role == "cf" for job in jobs):
         raise UserError("The table's unseen editor is the same as its first. Give its `fit` another seed.")
     # Folders replace the pairs that came with the data, such as CelebA-CF, unless those are named as a folder too.
-    own = {role for role, twins in plain.twins.items() if len(twins.rows) and role not in given}
+    shipped = {role for role, twins in plain.twins.items() if len(twins.rows) and role not in given}
     learned = {entry.recipe.role for entry in entries if entry.replaces_own}
-    keep_own = (own & {job.recipe.role for job in jobs}) - learned
+    keep_own = (shipped & {job.recipe.role for job in jobs}) - learned
     folders = [_own_folder(plain.twins[role]) or config.root for role in sorted(keep_own)]
     return jobs, list(dict.fromkeys([*config.pairs, *filter(None, folders)]))
 
@@ -193,9 +193,9 @@ def supposed_edits(config: "RunConfig", entries: list[EditEntry], runs: Path) ->
         recipe, fit, region, name = entry.recipe, None, None, config.data["name"]
         if entry.fit is not None:
             settings = validate(EditorSettings, entry.fit, "fit")
-            own = {"editor": settings.model_dump(), "images": whole.samples["train"] if whole else 0}
-            folder = runs / "editors" / f"{data['name']}-editor-{stable_hash(own)[:12]}"
-            fit = WorkItem(folder.name, "fit", "", str(folder), settings=own)
+            work = {"editor": settings.model_dump(), "images": whole.samples["train"] if whole else 0}
+            folder = runs / "editors" / f"{data['name']}-editor-{stable_hash(work)[:12]}"
+            fit = WorkItem(folder.name, "fit", "", str(folder), settings=work)
             region = region_mask(None, None, settings.size)
             recipe = _fitted(recipe, fit, "")
         samples = sizes.samples if sizes else {}
@@ -256,5 +256,5 @@ def _fit(training: TrainingSet, data: Settings, parent: Path) -> WorkItem:
     manifest, settings = training.manifest, training.settings
     name = f"{manifest.name}-editor-{stable_hash(training.identity)[:12]}"
     label = f"an editor of {training.attribute} on {manifest.name}, seed {settings.seed}"
-    own = {"data": data, "editor": settings.model_dump(), "images": len(manifest.rows("train"))}
-    return WorkItem(name, "fit", label, str(parent / name), settings=own)
+    work = {"data": data, "editor": settings.model_dump(), "images": len(manifest.rows("train"))}
+    return WorkItem(name, "fit", label, str(parent / name), settings=work)

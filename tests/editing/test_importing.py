@@ -11,9 +11,8 @@ from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.attach import attach_pairs
 from cfvision.data.pairs.geometry import Lineup
 from cfvision.editing.compute import Compute
-from cfvision.editing.importing import matched_pair
+from cfvision.editing.importing import NO_SAMPLE, match_samples, matched_pair
 from cfvision.editing.job import edit_pairs
-from cfvision.editing.matching import NO_SAMPLE, match_samples
 from cfvision.editing.recipe import load_recipe
 from cfvision.errors import UserError
 from cfvision.training.inputs import pair_notes

@@ -24,15 +24,16 @@ def test_edits_equal_the_stock_pipelines(name, edit, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     import tiny_pipelines
 
-    editor = tiny_pipelines.save(name, tmp_path / "editor")
+    editor, side = tiny_pipelines.save(name, tmp_path / "editor"), 64 if name == "qwen" else 32
+    monkeypatch.setattr("cfvision.editing.instruction.QwenImageEdit.native_size", 64)
     (row,) = edit(tmp_path / "pairs", "--editor", editor, "--split", "train", "--limit", 1).itertuples()
     factual, edited = (Image.open(tmp_path / "pairs" / name) for name in (row.factual, row.edited))
-    settings = {"height": 32, "width": 32, "num_inference_steps": 2} | STOCK[name]
+    settings = {"height": side, "width": side, "num_inference_steps": 2} | STOCK[name]
     noise = torch.Generator().manual_seed(int(row.seed))
     (stock,) = DiffusionPipeline.from_pretrained(editor)(
         image=factual, prompt=row.prompt, generator=noise, **settings
     ).images
-    np.testing.assert_array_equal(edited, stock)
+    np.testing.assert_allclose(np.array(edited, int), stock.resize((32, 32)), atol=2 * (side > 32))
     assert np.asarray(edited).std() > 0
 
 

@@ -229,7 +229,7 @@ def test_a_preview_replaces_only_a_preview_as_it_was_written(manifest, negative,
     for write in lambda: annotated.save(path), lambda: path.write_text("x"):
         write()
         before = path.read_bytes()
-        with pytest.raises(UserError, match="Move it"):
+        with pytest.raises(UserError, match="would overwrite"):
             make(1)
         assert (path.read_bytes(), len(negative.calls)) == (before, calls)
 

@@ -11,8 +11,7 @@ import pytest
 from huggingface_hub.utils import filter_repo_objects
 
 from cfvision.editing import weights
-from cfvision.editing.pipeline_files import incomplete, variant
-from cfvision.editing.weights import PUBLISHED_EDITOR, Weights, cached_pipeline, find_weights
+from cfvision.editing.weights import PUBLISHED_EDITOR, Weights, cached_pipeline, find_weights, incomplete, variant
 from cfvision.errors import UserError
 
 COMMIT = "a" * 40

@@ -69,8 +69,8 @@ def _authors(manifest: Manifest, folder: Path) -> list[Edits]:
         read = lfw_edits if "person" in manifest.attributes else celeba_edits
         for place in places:
             if found := [edits for edits in read(place, manifest.frame, files) if edits.ids]:
-                own = [edits for edits in found if named and folder.name.endswith(f"_{edits.attribute}")]
-                return own or found
+                meant = [edits for edits in found if named and folder.name.endswith(f"_{edits.attribute}")]
+                return meant or found
     raise UserError(
         f"{folder} holds no pairs of {manifest.name}: no {TABLE}, and no {CELEBA_EDITS}* or {LFW_EDITS}* folder "
         "with edits of its images. `cfvision edit` makes a pair folder."

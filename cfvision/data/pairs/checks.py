@@ -51,9 +51,9 @@ def _require_same_groups(manifest: Manifest, folder: PairFolder, table: pd.DataF
     if folder.info.get("group") != (name := ",".join(manifest.schema.group_columns)):
         return
     keys = np.array([*map(label_key, manifest.schema.groups), ""], object)
-    own = keys[manifest.label_arrays[1][table["row"]]]
+    actual = keys[manifest.label_arrays[1][table["row"]]]
     listed = table["group"].map({group: label_key(group) for group in table["group"].unique()})
-    if len(other := table["id"][(listed != "") & (own != "") & (listed != own)]):
+    if len(other := table["id"][(listed != "") & (actual != "") & (listed != actual)]):
         raise UserError(
             f"{len(other):,} pairs in {folder.path} were made for another {name} than their sample has here: "
             f"{some(other)}. Use the data settings that they were made with, or remove them from {TABLE}."

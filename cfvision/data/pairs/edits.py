@@ -58,9 +58,9 @@ def changeable_columns(labels: pd.DataFrame, target: str, values: pd.Series) -> 
     stated = values[values != ""].map(label_key)
     found = []
     for name in labels.columns.drop(target):
-        own = labels[name].astype(str).map(label_key)
-        is_label = 2 <= own[own != ""].nunique() <= min(MAX_GROUPS, max(2, len(own) // 2))
-        if is_label and stated.isin(own).all() and (stated != own[stated.index]).all():
+        column = labels[name].astype(str).map(label_key)
+        is_label = 2 <= column[column != ""].nunique() <= min(MAX_GROUPS, max(2, len(column) // 2))
+        if is_label and stated.isin(column).all() and (stated != column[stated.index]).all():
             found.append(str(name))
     return found
 
@@ -89,19 +89,19 @@ def _shown_groups(manifest: Manifest, edits: Edits, rows: Rows, values: list[str
     options = {combination[at] for combination in known}
     labels = Vocabulary(sorted(options))
 
-    def shown(own: int, value: str) -> int:
-        if own == MISSING:
+    def shown(before: int, value: str) -> int:
+        if before == MISSING:
             return manifest.schema.find_group([value]) if len(columns) == 1 else MISSING
-        others = options - {known[own][at]}
-        if value and edits.role in CHANGE_GROUP and labels.find(value) in (MISSING, labels.find(known[own][at])):
-            sample = manifest.frame["id"].iloc[rows[cases.index((own, value))]]
+        others = options - {known[before][at]}
+        if value and edits.role in CHANGE_GROUP and labels.find(value) in (MISSING, labels.find(known[before][at])):
+            sample = manifest.frame["id"].iloc[rows[cases.index((before, value))]]
             expected = f"one of {some(sorted(others))}" if len(others) > 1 else some(others)
             raise UserError(
                 f"The twin of {sample} is said to have the {attribute} {value!r}. The sample's own is "
-                f"{known[own][at]}, so its twin's must be {expected}."
+                f"{known[before][at]}, so its twin's must be {expected}."
             )
         new = value or (others.pop() if len(others) == 1 else "")
-        return manifest.schema.find_group([*known[own][:at], new, *known[own][at + 1 :]])
+        return manifest.schema.find_group([*known[before][:at], new, *known[before][at + 1 :]])
 
     cases = list(zip(group.tolist(), values, strict=True))
     answers = {case: shown(*case) for case in set(cases)}

@@ -93,21 +93,18 @@ def stale_pairs(quality: Mapping[str, Any], reviews: Mapping[str, str], folders:
         reviews: The run's `review_states`.
         folders: The run's pair folders.
     """
-    digests = {
-        path: digest for key in KEYS.values() for path, digest in quality.get(key, {}).get("folders", {}).items()
-    }
-    for path in folders:
-        if (path / TABLE).exists():
-            folder = PairFolder.open(path)
-            if state := quality.get("states", {}).get(str(path)):
-                if state != folder.state():
-                    return True
-            elif review_states([path]).items() - reviews.items() or digests.get(str(path)) not in (
-                None,
-                folder.digest(),
-            ):
-                return True
-    return False
+    states, digests = quality.get("states", {}), {}
+    for key in KEYS.values():
+        digests |= quality.get(key, {}).get("folders", {})
+
+    def changed(path: Path) -> bool:
+        folder = PairFolder.open(path)
+        if str(path) in states:
+            return states[str(path)] != folder.state()
+        reviewed_since = review_states([path]).items() - reviews.items()
+        return bool(reviewed_since) or digests.get(str(path)) not in (None, folder.digest())
+
+    return any(changed(path) for path in folders if (path / TABLE).exists())
 
 
 def with_screening(quality: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,9 +53,9 @@ class MatchedBatches:
 
     def __getitem__(self, step: int) -> EditorBatch:
         random, count = np.random.default_rng([self.seed, step]), len(self.groups)
-        own = random.integers(count, size=self.size)
-        wanted = (own + random.integers(1, count, size=self.size)) % count
-        rows = [_any(self.groups[group], random) for group in own]
+        shown = random.integers(count, size=self.size)
+        wanted = (shown + random.integers(1, count, size=self.size)) % count
+        rows = [_any(self.groups[group], random) for group in shown]
         for row, group in zip(rows.copy(), wanted, strict=True):
             rows.append(_any(self.cells.get((group, *self.labels[row, 1:]), self.groups[group]), random))
         pixels = self.read(self.rows[rows])

@@ -106,7 +106,7 @@ class EditorModule(LightningModule):
     def _discriminator_losses(self, before: Verdict, real: Verdict, after: Verdict, labels: Tensor) -> Losses:
         wanted = labels.chunk(2)[1][:, 0]
         logits = map(torch.cat, zip(before.logits, real.logits, strict=True))
-        errors = [functional.cross_entropy(own, column) for own, column in zip(logits, labels.T, strict=True)]
+        errors = [functional.cross_entropy(head, column) for head, column in zip(logits, labels.T, strict=True)]
         weights = typicality(real.logits[0].detach(), wanted, self.settings.typical)
         return {
             "real": (weights * _logistic_loss(real, wanted, real=True)).mean(),
