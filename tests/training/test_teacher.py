@@ -7,9 +7,17 @@ from torch import nn
 
 from cfvision.data.batches.augment import model_inputs
 from cfvision.data.batches.batch import BatchMaker
+from cfvision.data.batches.loaders import ViewInputs
+from cfvision.data.manifest import Schema
+from cfvision.models.backbones import SmallCNN
+from cfvision.models.classifier import Classifier
+from cfvision.models.heads import Linear
+from cfvision.models.task import Task
+from cfvision.training.evaluation.inference import infer, predict_views
 from cfvision.training.inputs import open_readers, run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
+from cfvision.training.step.distributed import ALONE
 from cfvision.training.step.teacher import Teacher, folded
 
 
@@ -58,3 +66,16 @@ def test_layers_that_run_in_another_order_are_not_folded():
     network = Backwards(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3)).eval()
     network[1].running_mean += 1
     assert folded(network, torch.rand(1, 3, 4, 4)) is network
+
+
+def test_a_teacher_that_enlarges_its_inputs_gets_smaller_batches():
+    def model(side):
+        return Classifier(SmallCNN((2,)), Linear(), Task(Schema("", ["0", "1"], [], []), side, True, [], 2), False)
+
+    student, large, sizes = model(16), model(64), []
+    large.backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    pixels = np.zeros((512, 16, 16, 3), np.uint8)  # The student's evaluation batch on a CPU.
+    view = ViewInputs(None, False, np.arange(512), torch.zeros(512), torch.from_numpy(pixels))
+    assert len(predict_views(large, [view], (), ALONE, student)[0].outputs.logits) == 512
+    infer(large, pixels.__getitem__, view.at, view.group, size=16)
+    assert set(sizes) == {512 // 16}

@@ -144,7 +144,10 @@ def from_timm(config: Mapping[str, Any], origin: str) -> Preprocessing:
     data = resolve_data_config(pretrained_cfg=dict(config) or {"input_size": (3, 224, 224)})
     channels, height, width = data["input_size"]
     if channels != 3 or height != width:
-        raise UserError(f"The model takes {channels} channels of {height} × {width} px. {USE_TRANSFORM}")
+        raise UserError(
+            f"The model takes {channels} channels of {height} × {width} px, and cfvision gives RGB squares. "
+            "Load it yourself, and pass it to audit_model with transform=."
+        )
     scale: dict[str, Any] = {name: _channels(data[name]) for name in ("mean", "std")}
     plain = Preprocessing(height, crop=data["crop_pct"], interpolation=data["interpolation"], origin=origin, **scale)
     return plain.by_timm(data["crop_mode"])

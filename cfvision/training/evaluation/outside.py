@@ -112,6 +112,8 @@ def audit_model(
 def starting_predictions(config: RunConfig) -> pd.DataFrame:
     """The validation predictions of the model that a run starts from, fed as in its own audit."""
     options = ModelOptions(**{name: config.backbone[name] for name in OPTIONS})
+    if config.teacher and config.teacher.model == config.backbone["model"]:
+        options.prompts = config.teacher.prompts
     model, manifest = open_model(config.backbone["model"], options, pick_device(config.machine)), run_manifest(config)
     return Subject(model, options, config, manifest).predict(manifest.take(manifest.rows("val")))[0]
 

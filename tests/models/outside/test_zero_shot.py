@@ -67,7 +67,9 @@ def test_an_audit_and_a_teacher_give_the_pipelines_scores(folder, command, tmp_p
     np.testing.assert_allclose(pd.read_csv(tmp_path / "audit" / "predictions.csv")["score"], expected, atol=1e-5)
     assert np.ptp(expected.numpy()) > 1e-3
 
-    command("train", "--teacher", folder, *WORDS, "--method", "kd", "--epochs", 1, "--out", tmp_path / "run")
+    role = "--model" if "CLIP" in folder.name else "--teacher"
+    printed = command("train", role, folder, *WORDS, "--method", "kd", "--epochs", 1, "--out", tmp_path / "run")
+    assert ("On validation data" in printed) == (role == "--model")
     config = load_run(tmp_path / "run").config
     teacher = load_teacher(config, describe_task(config, manifest), manifest)
     plain = torch.tensor([[200, 30, 90], [10, 220, 130]], dtype=torch.uint8)[:, None, None].expand(-1, 32, 32, -1)
