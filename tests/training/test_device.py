@@ -135,7 +135,7 @@ def test_known_groups_and_a_cached_teacher_need_no_wait_either(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["odds", "thresholds", "ghost"])
+@pytest.mark.parametrize("name", ["residual", "thresholds", "ghost"])
 def test_a_device_without_float64_serves(name, monkeypatch):
     monkeypatch.setattr(criterion, "has_float64", lambda device: False)
     np.testing.assert_allclose(

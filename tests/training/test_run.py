@@ -305,3 +305,16 @@ def test_without_a_terminal_progress_is_logged_with_the_time_left(caplog):
             bar.advance(task)
     assert len(caplog.messages) == 4
     assert "21 of 100" in caplog.messages[0] and "79 seconds" in caplog.messages[0]
+
+
+@pytest.mark.slow
+def test_pairs_of_a_learned_editor_are_refused_once_the_test_split_has_moved(photographs, command, tmp_path):
+    table = pd.read_csv(photographs / "labels.csv")[["image", "smiling", "sex"]]
+    table["image"] = [photographs / name for name in table["image"]]
+    table.to_csv(root := tmp_path / "labels.csv", index=False)
+    data = "--data", "custom", "--root", root, "--target", "smiling", "--group", "sex"
+    command("fit-editor", *data, "--size", 32, "--steps", 1, "--width", 4, "--out", tmp_path / "editor")
+    for split in "train", "test":
+        command("edit", *data, "--editor", tmp_path / "editor", "--split", split, "--out", tmp_path / split)
+        words = "--pairs", tmp_path / split, "--data.seed", 1, "--out", tmp_path / "run"
+        assert "--data.seed" in command.error("train", *data, *words)
