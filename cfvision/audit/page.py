@@ -93,6 +93,7 @@ def audit_page(result: Result, samples: Sampling, title: str, gallery: Gallery) 
         result=shown,
         subject=subject(result),
         verdict=verdict(shown),
+        deo_cells=deo_sentence(shown),
         edited=edited_attribute(result),
         cards=cards,
         flags=flags_of(audit_flags(result)),
@@ -115,16 +116,15 @@ def _cards(result: Result) -> dict[str, tuple[str, str]]:
             "mse": ("How large are its errors?", "is the mean of their squares."),
             "prediction_gap": ("Is it fair to groups?", "is the largest gap between two groups' mean predictions."),
         }
-    gap = f"is the largest gap between two groups in how one class is predicted. {deo_sentence(result)}"
     cards = {
         "accuracy": ("How often is it right?", "of its predictions are right."),
         "cd": ("Is it fair to individuals?", f"of its predictions change under an edit of {edited_attribute(result)}."),
-        "deo": ("Is it fair to groups?", gap),
+        "deo": ("Is it fair to groups?", "is the largest gap between two groups in how one class is predicted."),
     }
     if filled := [cell for cell in result["cells"] if cell["n"]]:
         lowest = min(filled, key=lambda cell: (cell["accuracy"]["value"], -cell["n"]))
         text = f"of the {lowest['n']:,} samples of {cell_name(lowest)} are predicted right."
-        cards["worst_group_accuracy"] = "How low does one cell go?", text
+        cards["worst_group_accuracy"] = "How low does it go?", text
     return cards
 
 

@@ -13,19 +13,29 @@ def verdict(result: Result) -> list[str]:
     """The answer in two or three sentences, for an audit whose groups and classes are named."""
     if result["regression"]:
         return _regression_verdict(result)
-    sentences = []
-    for worst in result["worst_served"]:
-        scope, name = "Overall", worst["group"]
-        if worst["target"] is not None:
-            scope, name = "Within one class", f"{name} on {worst['target']}"
-        rates = f"{worst['accuracy']:.1%} of {worst['n']:,} samples right against {worst['others']:.1%} in other groups"
-        evidence = f"{name}, with {rates}: {_points(worst['shortfall'])}"
-        if worst["shortfall"]["low"] > 0:
-            sentences.append(f"{scope}, the worst served is {evidence}.")
+    clear, unclear = [], []
+    for place, worst in enumerate(result["worst_served"]):
+        scope = "Over all classes" if worst["target"] is None else "Within one class"
+        for part in result.get("by_attribute", ()):  # Larger groups can show what their intersections cannot.
+            if not _is_clear(worst) and part["worst_served"][place:] and _is_clear(part["worst_served"][place]):
+                scope, worst = f"{scope}, by {part['attribute']} alone", part["worst_served"][place]
+        if _is_clear(worst):
+            clear.append(f"{scope}, the worst served is {_evidence(worst)}.")
         else:
-            nearest = f"; the nearest is {evidence}" if worst["shortfall"]["value"] > 0 else ""
-            sentences.append(f"{scope}, no group is clearly served worse than the rest{nearest}.")
-    return sentences + edit_sentences(result)[:1]
+            unclear.append(f"{scope}, no group is clearly served worse than the rest.")
+    if unclear and not clear and (worst := result["worst_served"][0])["shortfall"]["value"] > 0:
+        unclear[0] += f" The closest case is {_evidence(worst)}."
+    return clear + unclear + edit_sentences(result)[:1]
+
+
+def _is_clear(worst: Result) -> bool:
+    return bool(worst["shortfall"]["low"] > 0)
+
+
+def _evidence(worst: Result) -> str:
+    name = worst["group"] if worst["target"] is None else f"{worst['group']} on {worst['target']}"
+    rates = f"{worst['accuracy']:.1%} of {worst['n']:,} samples right against {worst['others']:.1%} in other groups"
+    return f"{name}, with {rates}: {_points(worst['shortfall'])}"
 
 
 def edit_sentences(result: Result) -> list[str]:
@@ -44,7 +54,7 @@ def deo_sentence(result: Result) -> str:
     if not (cells := result.get("deo_cells")) or not result["deo"]["value"]:
         return ""
     higher, lower = (f"{cell['rate']:.1%} of {cell['n']:,} in {cell['group']}" for cell in cells)
-    text = f"Samples of {cells[0]['target']} are predicted as {cells[0]['prediction']} for {higher}, and {lower}."
+    text = f"Where the truth is {cells[0]['target']}, it predicts {cells[0]['prediction']} for {higher}, but {lower}."
     if min(cell["n"] for cell in cells) < SMALL_CELL:
         text += " So few samples can give a large gap by chance."
     return text
@@ -58,19 +68,13 @@ def edited_attribute(result: Result) -> str:
     return str(columns[0]) if len(columns) == 1 else "the sensitive attribute"
 
 
-def exceeds_placebo(result: Result) -> bool | None:
-    """Whether CD is clearly above the placebo's rate on the same samples, or None if that was not measured."""
-    low = result.get("cd_excess", {}).get("low")
-    return None if low is None else bool(low > 0)
-
-
 def _placebo(result: Result) -> str:
     """What a sentence on CD adds."""
     if (placebo := result["noop_flip_rate"]["value"]) is None:
         return "; no placebo was measured"
-    if (exceeds := exceeds_placebo(result)) is None:
+    if (low := result["cd_excess"]["low"]) is None:
         return f", and a placebo edit {placebo:.1%}"
-    more = "clearly more" if exceeds else "not clearly more"
+    more = "clearly more" if low > 0 else "not clearly more"
     return f", which is {more} than a placebo edit's {placebo:.1%}: on the same samples, {_points(result['cd_excess'])}"
 
 

@@ -40,6 +40,11 @@ def test_a_tiny_cell_makes_the_deo_but_is_not_called_the_worst_served(frame):
     assert all("worst served is b" in sentence for sentence in verdict(named(result)))
 
 
+def test_a_clear_gap_leads_the_verdict_though_it_cancels_over_the_classes():
+    result = audit(cells(("a", 0, 90, 10), ("b", 0, 50, 50), ("a", 1, 55, 45), ("b", 1, 90, 10)))
+    assert "b on target=0" in verdict(named(result))[0]
+
+
 def test_a_small_group_that_is_far_behind_is_found():
     result = audit(cells(("a", 0, 800, 200), ("b", 0, 700, 300), ("c", 0, 0, 20)))
     assert result["worst_served"][0]["group"] == "c"
@@ -74,6 +79,13 @@ def test_combined_groups_are_also_measured_by_each_attribute(frame):
     by_sex = audit(frame, **known)["by_attribute"][0]
     alone = audit(frame.assign(group=np.where(frame["group"].isin(["a", "c"]), "f", "m")))
     assert by_sex["attribute"] == "sex" and all(by_sex[key] == alone[key] for key in ("deo", "by_group"))
+
+
+def test_the_verdict_names_an_attribute_where_its_intersections_are_too_small_to_tell():
+    frame = cells(*((f"{sex}{age}", 0, *((32, 8), (26, 14))[sex == "m"]) for sex in "fm" for age in range(8)))
+    result = audit(frame.assign(sex=frame["group"].str[0], age=frame["group"].str[1]), group="age,sex")
+    assert result["worst_served"][0]["shortfall"]["low"] < 0
+    assert all("by sex alone" in sentence and "65.0% of 320" in sentence for sentence in verdict(named(result)))
 
 
 def test_results_are_dictionaries_that_give_frames_and_show_as_tables(frame):

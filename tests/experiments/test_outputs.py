@@ -360,6 +360,6 @@ def test_a_runs_audit_names_its_cells_and_puts_the_quality_of_its_pairs_beside_c
         pair_notes=["counterfactual pairs: The editor blurs faces"],
     )
     shown = command("audit", tmp_path / "run")
-    for words in [*ABOUT_PAIRS, "Male=0 on Smiling=1", "CD, unseen editor", "(sketcher) were not screened"]:
+    for words in [*ABOUT_PAIRS, "of 50 in Male=1", "CD, unseen editor", "(sketcher) were not screened"]:
         assert words in shown
     assert command.json("audit", tmp_path / "run")["pair_quality"] == {"pairs": PAIRS, "unseen_pairs": unseen}
