@@ -72,8 +72,8 @@ def population(scenario: Scenario, random: np.random.Generator) -> pd.DataFrame:
     person = np.repeat(np.arange(POPULATION), sizes)
 
     def noise() -> np.ndarray:
-        common, own = random.normal(size=POPULATION)[person], random.normal(size=len(person))
-        return np.sqrt(scenario.shared) * common + np.sqrt(1 - scenario.shared) * own
+        common, private = random.normal(size=POPULATION)[person], random.normal(size=len(person))
+        return np.sqrt(scenario.shared) * common + np.sqrt(1 - scenario.shared) * private
 
     target = random.integers(2, size=len(person)) if scenario.spans else person % 2
     turn = random.integers(2, size=len(person)) if scenario.spans else 0 * person
@@ -135,6 +135,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     compared = arguments.command == "compare"
     for kind, names in (COMPARED if compared else AUDITED).items():
-        shares = {name: coverage(own, kind, compared, arguments.repeats) for name, own in SCENARIOS.items()}
-        table = [[name, *(f"{100 * share:.1f}" for share in own.values())] for name, own in shares.items()]
+        shares = {name: coverage(scenario, kind, compared, arguments.repeats) for name, scenario in SCENARIOS.items()}
+        table = [[name, *(f"{100 * share:.1f}" for share in covered.values())] for name, covered in shares.items()]
         print_table(["Scenario", *names], table, kind)

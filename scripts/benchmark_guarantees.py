@@ -42,7 +42,7 @@ def streams() -> pd.DataFrame:
         for rule in "hard", "primal-dual", "pooled":
             serve = FairnessLayer(eps=EPS) if rule == "hard" else FairStream(EPS, rule)
             fair = torch.cat([serve(*batch) for batch in zip(scores.split(size), group.split(size), strict=True)])
-            correlation = min(np.corrcoef(scores[own], fair[own])[0, 1] for own in late)
+            correlation = min(np.corrcoef(scores[rows], fair[rows])[0, 1] for rows in late)
             rows.append((groups, length, size, rule, FairnessLayer().gap(fair, group), correlation))
     return pd.DataFrame(rows, columns=["groups", "samples", "batch", "rule", "pooled gap", "correlation"])
 

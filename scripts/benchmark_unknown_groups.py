@@ -21,7 +21,7 @@ def hide_groups(manifest: Manifest, known: float, seed: int) -> Manifest:
     """Keep a random share of the training split's groups. The others lose their twins, since an edit needs a group."""
     frame = manifest.frame
     hidden = (np.random.default_rng(seed).random(len(frame)) >= known) & (frame["split"] == "train").to_numpy()
-    twins = {role: own.take(np.flatnonzero(~hidden[own.rows])) for role, own in manifest.twins.items()}
+    twins = {role: pairs.take(np.flatnonzero(~hidden[pairs.rows])) for role, pairs in manifest.twins.items()}
     return replace(manifest, frame=frame.assign(group=frame["group"].mask(hidden, -1)), twins=twins)
 
 

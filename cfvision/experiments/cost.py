@@ -185,7 +185,8 @@ class Estimator:
         images = steps * settings.batch_size
         flops = images * (3 * generator + 10 * discriminator)
         host, disk = self.start + stored * DECODED_PIXEL, EDITOR + 3 * stored
-        return Cost(task.name, job.data["name"], "editors", images, flops, disk, host, self._by_flops(flops), steps)
+        data = task.settings["data"]["name"]
+        return Cost(task.name, data, "editors", images, flops, disk, host, self._by_flops(flops), steps)
 
     def _edit(self, task: WorkItem, job: EditJob) -> Cost:
         recipe = job.recipe

@@ -1,7 +1,6 @@
 """A table's runs, which rows and tables share wherever their results would be the same."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,8 +31,8 @@ from cfvision.training.folder import RunFolder
 from cfvision.training.inputs import run_fingerprint
 from cfvision.training.machine import planned_precision, require_shareable
 from cfvision.training.resolve import resolve, teacher_config
-from cfvision.utils.files import read_text, write_text
-from cfvision.utils.guard import require_replaceable
+from cfvision.utils.files import read_text
+from cfvision.utils.guard import adopt, remove_ours, require_replaceable, was_written, write_guarded
 from cfvision.utils.terminal import log
 
 PUBLISHED_COPY = "plan-published.csv"
@@ -176,30 +175,15 @@ class Plan:
         figures_file = self.spec.published if self.spec.published and not is_shipped(self.spec.published) else None
         table = self.spec.model_dump(mode="json") | ({"published": PUBLISHED_COPY} if figures_file else {})
         text = json.dumps({"format": FORMAT, "table": table, "runs": str(folder), "cells": cells}, ensure_ascii=False)
-        self._make_room(out, text, figures_file)
-        if figures_file:
-            write_text(out / PUBLISHED_COPY, read_text(Path(figures_file)))
-        write_text(out / "plan.json", text)
-
-    def _make_room(self, out: Path, text: str, figures_file: str | None) -> None:
-        """Remove the report of another plan, which would pass for this one's, and overwrite no file of the user's."""
-        require_replaceable(out / ROSTER)
-        before, ours = _stored_table(out), []
-        if before:
-            ours = outputs([], out)
-            with suppress(UserError):  # A figure's class may be gone.
-                ours = outputs(before["figures"], out)
-        wanted = outputs(self.spec.figures, out)
-        copy = out / PUBLISHED_COPY
-        foreign_copy = copy.exists() and before.get("published") != PUBLISHED_COPY
-        if figures_file and foreign_copy and read_text(copy) != read_text(Path(figures_file)):
-            wanted.append(copy)
-        if taken := [path.name for path in wanted if path not in ours and os.path.lexists(path)]:
-            raise UserError(f"{out} holds {some(taken)}, which no table wrote. Move that, or choose another --out.")
-        if before and read_text(out / "plan.json") != text:
+        files = {out / PUBLISHED_COPY: read_text(Path(figures_file))} if figures_file else {}
+        files[out / "plan.json"] = text
+        earlier = _earlier_report(out)
+        require_replaceable(*files, out / ROSTER, *outputs(self.spec.figures, out))
+        if earlier and read_text(out / "plan.json") != text:  # That report would pass for this plan's.
             log.info(f"This replaces the table in {out}. Its runs are kept, so its own command brings it back.")
-            for path in ours:
-                path.unlink(missing_ok=True)
+            remove_ours(*earlier)
+        for path, content in files.items():
+            write_guarded(path, content)
 
     def _was_searched_on_all_seeds(self, out: Path) -> bool:
         """A finished table keeps that way of choosing, so that repeating its command changes none of its figures."""
@@ -268,6 +252,18 @@ class Plan:
 
 def _stored_table(out: Path) -> Settings:
     return read_plan(out)["table"] if (out / "plan.json").exists() else {}
+
+
+def _earlier_report(out: Path) -> list[Path]:
+    """The report's files of the table that is in a folder. Releases up to 0.5.0 kept no record of writing them."""
+    if not (table := _stored_table(out)):
+        return []
+    files = outputs([], out)
+    with suppress(UserError):  # A figure's class may be gone.
+        files = outputs(table["figures"], out)
+    if not was_written(out / "plan.json"):
+        adopt(*files, *([out / PUBLISHED_COPY] if table.get("published") == PUBLISHED_COPY else []), out / "plan.json")
+    return files
 
 
 def _would_download(config: RunConfig) -> bool:

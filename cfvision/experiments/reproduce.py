@@ -14,6 +14,7 @@ from cfvision.experiments.plan import Plan
 from cfvision.experiments.report import SHEET
 from cfvision.experiments.weights import fetch_weights
 from cfvision.utils.files import stable_hash
+from cfvision.utils.guard import guarded
 from cfvision.utils.terminal import log
 
 
@@ -53,6 +54,7 @@ def draw_pairs(plan: Plan, out: Path) -> None:
             continue
         manifest = plan.manifests.of(job.config)
         if isinstance(manifest.inputs, ImageSource) and "cf" in manifest.twins and len(manifest.twins["cf"].rows):
-            pair_sheet(manifest, out / SHEET)
+            with guarded(out / SHEET) as partial:
+                pair_sheet(manifest, partial)
             log.info(f"{out / SHEET} shows samples, and is no part of the report. {manifest.terms_of_use}".strip())
             return

@@ -4,6 +4,7 @@ cores: 8            # for each GPU
 minutes: 1440       # a job that reaches this limit is requeued, and resumes
 jobs: 64            # running at once, in each array
 edit_shards: 32
+# jobs_per_gpu: 3   # runs that share a job and its GPU; small models leave one idle
 options:            # any option of sbatch
   mem: 32G
   # partition: gpu

@@ -40,7 +40,9 @@ def wrap(monkeypatch, name, change):
 def tf32_convolutions(monkeypatch):
     def rounded(forward, layer, inputs, weight, bias):
         return forward(
-            layer, *(own.half().float() if own.dtype == torch.float32 else own for own in (inputs, weight)), bias
+            layer,
+            *(tensor.half().float() if tensor.dtype == torch.float32 else tensor for tensor in (inputs, weight)),
+            bias,
         )
 
     wrap(monkeypatch, "torch.nn.Conv2d._conv_forward", rounded)
@@ -94,7 +96,7 @@ def test_a_planted_fault_is_named(check, monkeypatch, name, plant, named):
 
 
 def test_every_check_can_be_imported():
-    assert all(callable(resolve_name(own.function)) for own in all_checks())
+    assert all(callable(resolve_name(check.function)) for check in all_checks())
 
 
 def test_without_diffusers_its_checks_are_skipped_with_the_reason(check, monkeypatch):
@@ -202,13 +204,13 @@ def test_two_gpus_are_compared_with_one_only_where_they_must_agree(tmp_path, mon
     monkeypatch.setattr(training, "score_difference", lambda *_: 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     list(training.several_devices(Bench(torch.device("cuda"), tmp_path)))
-    shared = {own.method: own.backbone["batch_norm"] for own in configs if own.machine.devices == 2}
+    shared = {config.method: config.backbone["batch_norm"] for config in configs if config.machine.devices == 2}
     assert shared == {"ckd": True, "ssl-alm": False}
 
 
 def test_goals_stand_beside_a_gpus_figures_only(tmp_path):
     goals = (goal(Bench(torch.device(name), tmp_path), "under 5%", False) for name in ("cuda", "cpu"))
-    shown = [str(Figure("", "waits", 0.123, "%", **own)) for own in goals]
+    shown = [str(Figure("", "waits", 0.123, "%", **fields)) for fields in goals]
     assert shown == ["waits: 12.3% (goal: under 5%; missed)", "waits: 12.3%"]
 
 
@@ -217,7 +219,7 @@ def test_the_speed_up_counts_the_cache_and_follows_from_the_figures_shown(check,
     wrap(
         monkeypatch,
         "cfvision.doctor.speed.resolve",
-        lambda resolve, *own: resolve(*own, {"backbone.model": "test_resnet"}),
+        lambda resolve, *layers: resolve(*layers, {"backbone.model": "test_resnet"}),
     )
     monkeypatch.setattr(speed, "_sizes", lambda bench: (4, 1, 1))
     result = check("speed/training")

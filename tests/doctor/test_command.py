@@ -80,9 +80,9 @@ def test_bad_options_are_refused_and_a_users_file_stays(command, tmp_path):
 
 
 def test_a_group_names_its_checks_and_compiling_waits_to_be_asked():
-    assert [own.name for own in select_checks(["editors", "compile"])] == [
+    assert [check.name for check in select_checks(["editors", "compile"])] == [
         "compile",
         "editors/learned",
         "editors/diffusion",
     ]
-    assert "compile" not in [own.name for own in select_checks()]
+    assert "compile" not in [check.name for check in select_checks()]

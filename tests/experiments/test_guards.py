@@ -55,10 +55,10 @@ def test_a_grid_of_ten_billion_points_is_refused_before_it_is_built(write_table)
 
 def test_the_authors_pairs_are_kept_wherever_the_data_set_finds_them(tmp_path):
     folder, names = tmp_path / "celeba-dataset", [f"{number:06}.jpg" for number in range(12)]
-    for images, own in ("img_align_celeba", names), ("img_align_celeba_edited_Male", names[8:]):
+    for images, files in ("img_align_celeba", names), ("img_align_celeba_edited_Male", names[8:]):
         (folder / images).mkdir(parents=True)
-        for name in own:
-            pixels = np.random.default_rng([int(name[:6]), len(own)]).integers(256, size=(16, 16, 3), dtype=np.uint8)
+        for name in files:
+            pixels = np.random.default_rng([int(name[:6]), len(files)]).integers(256, size=(16, 16, 3), dtype=np.uint8)
             Image.fromarray(pixels).save(folder / images / name)
     labels = pd.DataFrame({"image_id": names, "Male": [1, -1] * 6, "Blond_Hair": [1, 1, -1, -1] * 3})
     labels.to_csv(folder / "list_attr_celeba.csv", index=False)

@@ -108,9 +108,9 @@ def shipped_defaults():
             for where, part in resolve({"data": "portraits"}, columns, {kind: name}).parts().items():
                 model = arguments(part, where)
                 fields = type(model).model_fields.items()
-                own = {key: field.default for key, field in fields if not field.is_required()}
+                defaults = {key: field.default for key, field in fields if not field.is_required()}
                 version = getattr(part_class(part, where), "version", 1)
-                found[part["class_path"]] = {"version": version, "defaults": own}
+                found[part["class_path"]] = {"version": version, "defaults": defaults}
     return json.loads(json.dumps(found, default=repr))
 
 

@@ -25,6 +25,7 @@ from cfvision.experiments.spec import load_table
 from cfvision.training import inputs
 from cfvision.training import run as training
 from cfvision.utils.files import write_text
+from cfvision.utils.guard import write_guarded
 from cfvision.utils.terminal import log
 
 pytestmark = pytest.mark.slow
@@ -107,17 +108,18 @@ def test_tables_share_runs_and_a_moved_folder_still_reports(write_table, tmp_pat
 def test_a_new_plan_clears_the_old_report_and_spares_a_users_files(write_table, tmp_path, command):
     old = plan_of(write_table(figures=[{"class_path": "cfvision.experiments.figures.Tradeoff"}]), tmp_path / "runs")
     (tmp_path / "report.tex").write_text("my paper")
-    assert "holds report.tex" in command.error("reproduce", write_table(), "--out", tmp_path)
+    assert "report.tex" in command.error("reproduce", write_table(), "--out", tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["my paper"]
 
     old.save(out := tmp_path / "out")
     names = {"cd-vs-deo.pdf", "pairs.png", "table.csv", "mine.png"}
-    for name in names:
-        (out / name).touch()
+    for name in names - {"mine.png"}:
+        write_guarded(out / name, "")
+    (out / "mine.png").touch()
     old.save(out)
-    assert {path.name for path in out.iterdir()} == names | {"plan.json"}
+    assert {path.name for path in out.glob("[!.]*")} == names | {"plan.json"}
     plan_of(write_table(), tmp_path / "runs").save(out)
-    assert {path.name for path in out.iterdir()} == {"mine.png", "plan.json"}
+    assert {path.name for path in out.glob("[!.]*")} == {"mine.png", "plan.json"}
 
 
 def test_one_failure_stops_only_its_students(write_table, tmp_path, command, trained, status, monkeypatch, capsys):

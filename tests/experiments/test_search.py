@@ -16,6 +16,7 @@ from cfvision.experiments.results import Results
 from cfvision.experiments.spec import load_table
 from cfvision.training import run as training
 from cfvision.training.folder import FORMAT
+from cfvision.utils.guard import RECORD
 
 SCHEMA = {"target": "y", "classes": ["0", "1"], "group_columns": ["g"], "group_values": [["a"], ["b"]]}
 # Weight: the errors among 20 positives of one group on the first seed's validation split, and everywhere else.
@@ -84,7 +85,7 @@ def test_only_the_first_seeds_validation_data_chooses(table, tmp_path, command, 
     )
     assert "validation split of seed 0 alone, and then repeated on the other seeds: the lowest DEO." in printed
     assert "Provisional" not in printed
-    assert [own["state"] for own in status(tmp_path).values()] == ["done"] * 8
+    assert [row["state"] for row in status(tmp_path).values()] == ["done"] * 8
     assert "8 runs: 8 done" in command(*words, "--dry-run")
 
     shutil.rmtree(status(tmp_path)["ckd on portraits, the chosen point, seed 2"]["folder"])
@@ -138,6 +139,7 @@ def test_a_table_of_format_1_keeps_its_choice_if_finished_and_otherwise_trains_l
     work(plan_of(table(search="all_seeds"), tmp_path), tmp_path)
     stored = json.loads((tmp_path / "plan.json").read_text())
     del stored["table"]["search"]
+    (tmp_path / RECORD).unlink()
     (tmp_path / "plan.json").write_text(json.dumps(stored | {"format": 1}))
     for _ in range(2):
         results = Results.open(tmp_path)

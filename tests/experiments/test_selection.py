@@ -14,9 +14,9 @@ POINTS = {
 }
 RUNS = pd.DataFrame(
     [
-        (point, seed, *own, (point, seed) == ("constant", 1))
+        (point, seed, *figures, (point, seed) == ("constant", 1))
         for point in POINTS
-        for seed, own in enumerate(POINTS[point])
+        for seed, figures in enumerate(POINTS[point])
     ],
     columns=["point", "seed", "accuracy", "cd", "deo", "near_constant"],
 ).assign(worse_than_chance=False)

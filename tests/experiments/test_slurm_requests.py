@@ -24,7 +24,9 @@ def requests(**settings):
     """The options of a run on two nodes of four GPUs, of a shard of edits, and of the report."""
     cluster = validate(Slurm, {"launcher": "slurm"} | settings)
     found = (slurm.parameters(task, set(), cluster)["additional_parameters"] for task in TASKS)
-    return [" ".join(f"{name}={value}" for name, value in sorted(own.items()) if name != "requeue") for own in found]
+    return [
+        " ".join(f"{name}={value}" for name, value in sorted(options.items()) if name != "requeue") for options in found
+    ]
 
 
 @pytest.mark.parametrize(
@@ -48,8 +50,8 @@ def test_each_job_asks_for_the_gpus_that_it_uses(options, expected):
 
 
 def test_a_stage_may_choose_other_gpus_and_a_cpu_cluster_asks_for_none(monkeypatch):
-    own = {"edit_options": {"gpus": "l4:1"}, "report_options": {"gpus_per_node": 1}}
-    assert requests(options={"gres": "gpu:h100:4"}, **own) == ["gres=gpu:h100:4", "gpus=l4:1", "gpus_per_node=1"]
+    stages = {"edit_options": {"gpus": "l4:1"}, "report_options": {"gpus_per_node": 1}}
+    assert requests(options={"gres": "gpu:h100:4"}, **stages) == ["gres=gpu:h100:4", "gpus=l4:1", "gpus_per_node=1"]
     assert requests(gpu=False, options={"gres": "tmp:5"}) == ["gres=tmp:5"] * 3
     monkeypatch.setenv("SBATCH_GRES", "gpu:v100:2")
     assert requests() == ["gres=gpu:v100:4", "gres=gpu:v100:1", ""]

@@ -55,6 +55,13 @@ def test_its_command_finds_nothing_to_train(number, stored, command):
     assert [line.split()[:2] for line in listed.splitlines()[:3]] == done
 
 
+def test_its_command_runs_again_beside_the_files_that_it_wrote(stored, command):
+    folder = stored(1)
+    (folder / "table" / "pairs.png").write_text("As an earlier release drew it.")
+    command("reproduce", folder / "table.yaml", "--out", folder / "table")
+    assert pd.read_csv(folder / "table" / "table.csv")["published_accuracy"][0] == 0.5
+
+
 def test_its_edits_would_keep_their_folder(stored, command):
     folder = stored(1)
     with (folder / "table.yaml").open("a") as table:
