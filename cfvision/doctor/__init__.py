@@ -45,6 +45,7 @@ def all_checks() -> list[Check]:
         *(check(f"rates/{name}", "speed.rate", name) for name in preset_names("backbone")),
         check("speed/training", "speed.beside_reference"),
         check("speed/editing", "editing.beside_stock"),
+        check("compile/speed", "speed.compiled", on_request=True),
     ]
 
 

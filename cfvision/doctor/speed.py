@@ -1,4 +1,4 @@
-"""Each backbone's rate, for dry runs; and CKD with ResNet-18 on JPEG files beside the plain reference loop."""
+"""Each backbone's rate, for dry runs; CKD on JPEG files beside the plain reference loop; and compilation."""
 
 import gc
 import json
@@ -80,6 +80,22 @@ def beside_reference(bench: Bench) -> Findings:
     ratio = reference / (pair + once / PAPER_EPOCHS)
     above = goal(bench, f"{SPEED_GOAL} times", ratio >= SPEED_GOAL)
     yield Figure("speed_up", f"speed-up end to end, over {PAPER_EPOCHS} epochs", ratio, "times", **above)
+
+
+def compiled(bench: Bench) -> Findings:
+    """What `machine.compile` gains in the steps of a small network, after it has compiled."""
+    backbone, batch_size, steps = ("resnet56", 128, 60) if bench.on_gpu else ("small-cnn", 32, 20)
+    settings = {"data": "portraits", "data.samples": 2 * batch_size * steps, "backbone": backbone, "epochs": 1}
+    settings |= {"batch_size": batch_size, "machine.accelerator": bench.device.type}
+    rates = {}
+    for name in "eager", "compiled":
+        notes = bench.folder / f"{name}.json"
+        timer = {"class_path": f"{__name__}.StepTimer", "warm_up": steps // 4, "notes": str(notes)}
+        train(resolve(settings, {"callbacks": [timer], "machine.compile": name == "compiled"}), bench.folder / name)
+        timed = json.loads(notes.read_text(encoding="utf-8"))
+        rates[name] = batch_size * timed["steps"] / timed["seconds"]
+        yield Figure(name, f"{name}, {backbone} in batches of {batch_size}", rates[name], "images/s")
+    yield Figure("speed_up", "speed-up", rates["compiled"] / rates["eager"], "times")
 
 
 class StepTimer(Callback):

@@ -84,5 +84,6 @@ def test_a_group_names_its_checks_and_compiling_waits_to_be_asked():
         "compile",
         "editors/learned",
         "editors/diffusion",
+        "compile/speed",
     ]
     assert "compile" not in [check.name for check in select_checks()]
