@@ -198,7 +198,7 @@ def quality_notes(result: Mapping[str, Any]) -> list[str]:
 
 
 def _by_cell(counts: Mapping[str, list[int]], cells: list[str]) -> str:
-    return some((f"{counts[cell][0]:,} of {counts[cell][1]:,} in {cell}" for cell in cells), MOST_CELLS)
+    return some((f"{counts[cell][0]:,} of {counts[cell][1]:,} ({cell})" for cell in cells), MOST_CELLS)
 
 
 def _share(figure: Mapping[str, float | None] | None) -> str:

@@ -195,10 +195,9 @@ def cell_name(cell: Mapping[str, Any]) -> str:
     return " × ".join(label_name(key, cell[key]) for key in ("group", "target") if key in cell)
 
 
-def with_names(
+def _with_names(
     result: Mapping[str, Any], target: str, group_columns: Sequence[str], group_values: Sequence[Sequence[str]]
 ) -> dict[str, Any]:
-    """An audit for display, with its groups and classes named after their columns."""
     names = (" & ".join(map(label_name, group_columns, values)) for values in group_values)
     groups = dict(zip(result["groups"], names, strict=True))
     classes = {label: label_name(target, label) for label in result.get("classes", ())}
@@ -226,12 +225,12 @@ def subject(result: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 
 def named(result: Mapping[str, Any]) -> dict[str, Any]:
-    """`with_names` for the audit of a run, a model or a file, and for each of its attributes alone."""
+    """An audit for display, with groups and classes named after their columns, also under each attribute alone."""
     target, columns = subject(result)
     values = result["data"]["group_values"] if "data" in result else [[group] for group in result["groups"]]
-    shown = with_names(result, target, columns, values)
+    shown = _with_names(result, target, columns, values)
     for number, alone in enumerate(result.get("by_attribute", ())):
         alone = alone | {"classes": result.get("classes", ())}
         values = [[group] for group in alone["groups"]]
-        shown["by_attribute"][number] = with_names(alone, target, [alone["attribute"]], values)
+        shown["by_attribute"][number] = _with_names(alone, target, [alone["attribute"]], values)
     return shown

@@ -17,6 +17,7 @@ from cfvision.utils.terminal import print_json
 
 if TYPE_CHECKING:
     from cfvision.training.folder import RunFolder
+
 FOR_RUNS = ("group", "weight", "identity", "positive", "missing", "decimal")
 FOR_FILES = ("target", "prediction", "score", "score_of", "id", "classes", "regression")
 
@@ -118,7 +119,6 @@ def _audit_run(args: argparse.Namespace) -> dict[str, Any]:
     from cfvision.training.evaluation.regroup import with_data_columns
 
     folder = open_run(args.source)
-    refuse_file_options(args)
     audited = current_audit(folder, args.split, args.root, args.pairs or (), **column_keywords(args))
     if args.out:
         pictures = None
@@ -157,9 +157,3 @@ def column_keywords(args: argparse.Namespace) -> dict[str, Any]:
     if "classes" in given:
         given["classes"] = [name.strip() for name in given["classes"].split(",")]
     return given | {"command_line": True}
-
-
-def refuse_file_options(args: argparse.Namespace) -> None:
-    """Refuse the options that a run has no use for."""
-    if given := [f"--{name.replace('_', '-')}" for name in FOR_FILES if getattr(args, name) is not None]:
-        raise UserError(f"{given[0]} is for a predictions file. A run knows its columns and classes.")

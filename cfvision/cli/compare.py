@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cfvision.cli.audit import add_column_arguments, column_keywords, refuse_file_options
+from cfvision.cli.audit import add_column_arguments, column_keywords
 from cfvision.cli.options import add_root_argument
 from cfvision.errors import UserError
 from cfvision.utils.terminal import log, print_json
@@ -29,8 +29,6 @@ def run(args: argparse.Namespace) -> None:
     from cfvision.utils.guard import write_guarded
     from cfvision.utils.tables import table_text
 
-    if args.first.is_dir() and args.second.is_dir():
-        refuse_file_options(args)
     if args.out:
         _check_out(args)
     result = compare(args.first, args.second, split=args.split, root=args.root, **column_keywords(args))

@@ -13,7 +13,7 @@ from cfvision.audit.statistics.comparison import compare_encoded
 from cfvision.audit.statistics.regression import Measurements
 from cfvision.audit.verdict import edit_sentences
 from cfvision.errors import UserError
-from cfvision.training.evaluation.current import FOR_RUNS, current_audit, open_run, refuse_file_keywords
+from cfvision.training.evaluation.current import FOR_RUNS, current_audit, open_run
 from cfvision.training.folder import RunFolder
 
 FORMAT = 1
@@ -56,10 +56,9 @@ def compare(
     runs = [_run(side) for side in (first, second)]
     if split != "test" and not any(runs):
         raise UserError(f"Only a run folder has a {split} split, and neither is one.")
-    if all(runs):
-        refuse_file_keywords(options)
-    ours, our_report = _side(first, runs[0], split, root, options)
-    theirs, their_report = _side(second, runs[1], split, root, options)
+    for_runs = {name: value for name, value in options.items() if name in FOR_RUNS or all(runs)}
+    ours, our_report = _side(first, runs[0], split, root, for_runs if runs[0] else options)
+    theirs, their_report = _side(second, runs[1], split, root, for_runs if runs[1] else options)
     found = compare_encoded(ours, theirs)
     if found.pairs and not all(runs):
         found.notes.append("Predictions do not record their edits. CD compares the models only if both saw the same.")
@@ -94,8 +93,7 @@ def _side(
         data = encode(source, **options)
         result = measure(data)
     else:
-        for_run = {name: value for name, value in options.items() if name in FOR_RUNS}
-        audited = current_audit(run, split, Path(root) if root else None, **for_run)
+        audited = current_audit(run, split, Path(root) if root else None, **options)
         data, result = audited.encoded(), audited.result
     return data, {
         "source": str(source) if isinstance(source, str | PathLike) else None,

@@ -21,7 +21,7 @@ from cfvision.audit.flags import (
     is_ranked,
     method_flags,
 )
-from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure, direction, with_names
+from cfvision.audit.glossary import BESIDE_CD, ENDS, bound_split, bounded_figure, direction, named
 from cfvision.audit.statistics.intervals import TAIL, Metric, metric
 from cfvision.config.settings import validate
 from cfvision.errors import UserError
@@ -278,9 +278,9 @@ class Results:
         """
         by, cells = [*ROW, "group", "target", "group_name", "target_name"], []
         for *labels, run in self.selected[[*ROW, "run"]].itertuples(index=False):
-            for cell, named in zip(self.audit(run)["cells"], self._named(run)["cells"], strict=True):
+            for cell, shown in zip(self.audit(run)["cells"], named(self.audit(run))["cells"], strict=True):
                 if "target" in cell:
-                    names = cell["group"], cell["target"], named["group"], named["target"]
+                    names = cell["group"], cell["target"], shown["group"], shown["target"]
                     figures = cell["n"], cell["accuracy"]["value"], cell["cd"]["value"]
                     cells.append([*labels, *names, *figures, cell.get("effective_n", cell["n"])])
         rates = summarise(pd.DataFrame(cells, columns=[*by, "n", "accuracy", "cd", "effective_n"]), by)
@@ -337,7 +337,7 @@ class Results:
     @cached_property
     def _data_clauses(self) -> Clauses:
         parts = self.test.groupby("data", sort=False)
-        return {data: data_clauses([self._named(run) for run in runs["run"]], runs) for data, runs in parts}
+        return {data: data_clauses([named(self.audit(run)) for run in runs["run"]], runs) for data, runs in parts}
 
     def _flagged(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Figures with the flags of their rows in the table."""
@@ -351,12 +351,6 @@ class Results:
             notes[data] = "; ".join(filter(None, clauses))
         flags = [flag_words(flags_of(row)) for row in frame.to_dict("records")]
         return frame.assign(flags=flags, notes=frame["data"].map(notes))
-
-    def _named(self, run: str) -> dict[str, Any]:
-        """A run's test cells and notes, with its groups and classes named."""
-        schema, result = self.folder(run).schema(), self.audit(run)
-        part: dict[str, Any] = {key: result[key] for key in ("groups", "classes", "cells", "notes") if key in result}
-        return with_names(part, schema.target, schema.group_columns, schema.group_values)
 
     def _measure(self, split: str, cells: pd.DataFrame) -> pd.DataFrame:
         wanted = set(cells["run"])

@@ -267,7 +267,7 @@ def test_lost_edits_stand_beside_cd(root, pairs, tmp_path, command):
     command("review", "import", pairs, tmp_path / "votes.csv", "--current-images")
     command("review", "export", pairs, "--out", tmp_path / "export")
     for printed in trained, audited, command("audit", tmp_path / "plain", "--pairs", tmp_path / "export"):
-        assert "1 of 1 in sex=f, smiling=no" in " ".join(printed.split())
+        assert "1 of 1 (sex=f, smiling=no)" in " ".join(printed.split())
 
 
 @pytest.mark.slow

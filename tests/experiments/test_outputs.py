@@ -27,7 +27,7 @@ SWEEP = {"class_path": "cfvision.experiments.figures.sweep.Sweep", "setting": "d
 FRONTS = {"class_path": "cfvision.experiments.figures.fronts.DeferralFronts"}
 ROW_FLAGS = {"cp": "provisional", "constant": "near-constant", "coin": "worse than chance"}
 DATA_FLAGS = ["small cells", "unreviewed edits", "lost edits", "mixed precisions"]
-ABOUT_PAIRS = ["91.0", "84.0", "model-labelled", "7 of 50 in Male=0", "The editor blurs faces"]
+ABOUT_PAIRS = ["91.0", "84.0", "model-labelled", "7 of 50 (Male=0", "The editor blurs faces"]
 FIGURES = [
     {"class_path": "cfvision.experiments.figures.Tradeoff"},
     {"class_path": "cfvision.experiments.figures.groups.GroupRates"},

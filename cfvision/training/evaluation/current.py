@@ -66,6 +66,9 @@ def current_audit(
         intervals: False skips the intervals.
         **options: Keywords of `audit`. `group`, `weight` and `identity` name columns of the run's data.
     """
+    if unused := [name for name in options if name not in FOR_RUNS]:
+        name = f"--{unused[0].replace('_', '-')}" if options.get("command_line") else f"{unused[0]}="
+        raise UserError(f"{name} is for a predictions file. A run knows its columns and classes.")
     trained_with = [Path(path) for path in folder.require_finished().settings()["pairs"]]
     stale = not pairs and stale_pairs(folder.record.data, folder.record.reviews, trained_with)
     if stale:
@@ -76,10 +79,8 @@ def current_audit(
         from cfvision.training.evaluation.remeasure import audit_on_pairs
 
         result = audit_on_pairs(folder, pairs, root, split, required=not stale, intervals=intervals, **keywords)
-        if stale:
-            result["notes"] += [
-                f"the run's pairs in {path.name} are gone" for path in trained_with if path not in pairs
-            ]
+        gone = [f"the run's pairs in {path.name} are gone" for path in trained_with if stale and path not in pairs]
+        result["notes"] = list(dict.fromkeys([*folder.corrections(), *folder.record.notes, *result["notes"], *gone]))
     else:
         result = folder.audit(split, intervals, **keywords)
     schema = folder.schema()
@@ -102,7 +103,6 @@ def audit_run(
 ) -> dict[str, Any]:
     """What `audit` gives for a run's folder."""
     given = {name: value for name, value in options.items() if value is not None}
-    refuse_file_keywords(given)
     folders = [Path(pairs)] if isinstance(pairs, str | Path) else [Path(folder) for folder in pairs]
     split = choose(split, ("test", "val"), "split")
     return current_audit(open_run(path), split, Path(root) if root else None, folders, intervals, **given).result
@@ -113,9 +113,3 @@ def open_run(path: Path) -> RunFolder:
     if (path / FIGURES).is_file() and not RunFolder(path).started:
         raise UserError(f"{path} holds an audit, and not a run. Use its predictions, {path / PREDICTIONS}.")
     return RunFolder(path).require_finished()
-
-
-def refuse_file_keywords(options: dict[str, Any]) -> None:
-    """Refuse the keywords of `audit` that a run has no use for."""
-    if unused := [name for name in options if name not in FOR_RUNS]:
-        raise UserError(f"{unused[0]} is a setting for a predictions file. A run knows its columns and classes.")
