@@ -227,5 +227,5 @@ def test_a_slurm_task_that_sees_only_its_own_gpu_uses_it(tmp_path, monkeypatch):
         machine.pick_device(config.machine)
     monkeypatch.setenv("SLURM_GPUS_PER_TASK", "1")
     keeper = fit.RunCheckpoint(tmp_path / "last.ckpt", None)
-    trainer = fit._trainer(config, RunFolder(tmp_path), keeper, machine.pick_device(config.machine), "float32")
+    trainer = fit._trainer(config, RunFolder(tmp_path), keeper, machine.pick_device(config.machine), "float32", [])
     assert (trainer.strategy.root_device, trainer.global_rank, trainer.world_size) == (torch.device("cuda", 0), 6, 8)

@@ -23,7 +23,7 @@ from cfvision.training.trained import TrainedModel
 from cfvision.utils.tables import write_table
 from cfvision.utils.terminal import log
 
-SCORE = re.compile(r"(?!.*(probability|deferral)_)(\w+_)?score")  # That of a sample or of one of its twins.
+SCORE = re.compile(r"(?!.*(probability|deferral)_)(\w+_)?(score|threshold)")  # A sample's, or one of its twins'.
 
 
 def audit_on_pairs(

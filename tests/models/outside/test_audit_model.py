@@ -158,7 +158,8 @@ def test_a_run_as_a_model_and_its_page(few, command, tmp_path):
     pd.testing.assert_frame_equal(predictions(tmp_path / "same"), predictions(run))
     command("audit", "--model", run, *FEW, "--classes", "1,0", "--out", tmp_path / "swapped")
     swapped = predictions(tmp_path / "swapped")
-    np.testing.assert_allclose(1 - swapped[["prediction", "score"]], predictions(run)[["prediction", "score"]])
+    mirrored = ["prediction", "score", "threshold"]
+    np.testing.assert_allclose(1 - swapped[mirrored], predictions(run)[mirrored], atol=1e-12)
     assert swapped["target"].equals(predictions(run)["target"])
     assert "predicts smiling" in command.error("audit", "--model", run, *FEW, "--target", "glasses")
     command("audit", run, "--out", tmp_path / "page", "--photographs")

@@ -37,6 +37,7 @@ def folder(tmp_path_factory):
 def test_unknown_groups_get_the_runs_answers_and_other_groups_are_refused(folder, model, tmp_path):
     assert audit_model(folder / model, folder / "labels.csv", out=tmp_path, **DATA)["unknown_groups"] == 4
     found, saved = (pd.read_csv(own / "predictions.csv") for own in (tmp_path, folder / "run"))
+    saved = saved if model == "run" else saved.drop(columns="threshold")  # A file gives only the decision.
     pd.testing.assert_frame_equal(found, saved, atol=1e-5)
     with pytest.raises(UserError, match="reads the group from male, and would be given young"):
         audit_model(folder / model, folder / "labels.csv", **DATA | {"group": "young"})
