@@ -80,8 +80,12 @@ class Snapshots(Checkpoint):
         frame = data.manifest.frame.reset_index(drop=True)
         shown = frame[(frame["split"] != "test") & (frame["group"] >= 0)]
         shown = shown.sort_values("split", ascending=False, kind="stable")  # Validation images come first.
-        rows = [members.index[:SHEET_COLUMNS].to_numpy() for _, members in shown.groupby("group")]
-        self.examples = [data.reader(part)(np.arange(len(part))) for part in rows]
+        self.examples = []
+        for _, members in shown.groupby("group"):
+            rows = members.index[: 2 * SHEET_COLUMNS].to_numpy()
+            pixels = data.reader(rows)(np.arange(len(rows)))
+            declined = ~pixels.any(axis=(1, 2, 3))
+            self.examples.append(pixels[np.argsort(declined, kind="stable")[:SHEET_COLUMNS]])
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, EditorModule)
