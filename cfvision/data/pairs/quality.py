@@ -93,7 +93,8 @@ def stale_pairs(quality: Mapping[str, Any], reviews: Mapping[str, str], folders:
         reviews: The run's `review_states`.
         folders: The run's pair folders.
     """
-    states, digests = quality.get("states", {}), {}
+    states = quality.get("states", {})
+    digests: dict[str, str] = {}
     for key in KEYS.values():
         digests |= quality.get(key, {}).get("folders", {})
 
