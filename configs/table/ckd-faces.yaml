@@ -22,11 +22,11 @@ scales:
     data:
       celeba: {data.subsample: {train: 10000}}
       lfw:
-    settings: {image_size: 96, epochs: 2}
+    settings: {image_size: 80, epochs: 2}
     notes:
       - &published The published figures are of ResNet-18 from scratch at 224 px, with InstructPix2Pix's edits, reviewed
         test pairs and weights chosen from grids. These start from pretrained weights, and no weight was tuned.
-      - They are at 96 px, after two epochs.
+      - They are at 80 px, after two epochs.
   full:
     data: [celeba, lfw]
     seeds: [0, 1, 2]

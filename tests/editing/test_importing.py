@@ -169,7 +169,9 @@ def test_pictures_of_other_people_are_told_from_edits():
     lineup = Lineup(images[:128])
     for row, image in enumerate(images[100:150], 100):
         edits = [portraits.twins[role].edited.image(row) for role in ("cf", "g")]
-        assert not any(lineup.rejects(image, edit) for edit in (*edits, image.point(lambda level: level // 2)))
+        darker = image.point(lambda level: level // 2)
+        tinted = Image.fromarray(np.asarray(darker) + np.array([0, 0, 120], np.uint8))
+        assert not any(lineup.rejects(image, edit) for edit in (*edits, darker, tinted))
     assert sum(map(lineup.rejects, images[100:150], images[150:])) >= 48
 
 

@@ -103,8 +103,8 @@ class Lineup:
     def rejects(self, factual: Image.Image, edit: Image.Image) -> bool:
         """Whether the edit is not of this original."""
         originals, edited = np.stack([_colour_thumbnail(factual), *self.thumbnails]), _colour_thumbnail(edit)
-        differences = np.median(np.abs(originals - edited), axis=1) + 0.5
-        mismatches = 1.001 - np.abs(_standardised(originals) @ _standardised(edited)) / len(edited)
+        differences = np.median(np.abs(originals - edited), axis=(1, 2)) + 0.5
+        mismatches = 1.001 - np.abs((_standardised(originals) * _standardised(edited)).mean(axis=(1, 2)))
         return all(measure.min() < MORE_ALIKE * measure[0] for measure in (differences, mismatches))
 
 
@@ -141,12 +141,13 @@ def _mostly_moved(originals: ImageSource, edits: Files) -> list[str]:
     return moved if 2 * len(moved) > len(sample) else []
 
 
-def _standardised(rows: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (rows - rows.mean(axis=-1, keepdims=True)) / (rows.std(axis=-1, keepdims=True) + 1e-9)
+def _standardised(pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(..., pixels, 3) with each colour at a mean of 0 and a deviation of 1."""
+    return (pixels - pixels.mean(axis=-2, keepdims=True)) / (pixels.std(axis=-2, keepdims=True) + 1e-9)
 
 
 def _colour_thumbnail(image: Image.Image) -> NDArray[np.float64]:
-    return np.asarray(ImageOps.fit(image, (20, 20), Image.Resampling.BILINEAR), float).ravel()
+    return np.asarray(ImageOps.fit(image, (20, 20), Image.Resampling.BILINEAR), float).reshape(-1, 3)
 
 
 def _thumbnail(image: Image.Image, part: Sequence[float]) -> NDArray[np.float64]:
