@@ -149,6 +149,12 @@ def test_each_public_name_has_an_example(name):
     assert "+SKIP" not in public.__doc__
 
 
+def test_the_files_that_the_architecture_names_exist():
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", prose(ROOT / "docs" / "architecture.md"))
+    assert len(names) > 10
+    assert not [name for name in names if not (ROOT / "cfvision" / name).exists()]
+
+
 def prose(page):
     return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
 
