@@ -1,32 +1,35 @@
-"""Audits and comparisons as text, for the terminal, a notebook and the page."""
+"""Audits and comparisons as lines of text and tables, which the terminal and a notebook both show."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from textwrap import fill
+from typing import NamedTuple
+
+import pandas as pd
 
 from cfvision.audit.flags import cell_warnings, quality_notes
 from cfvision.audit.glossary import (
-    AMOUNTS,
     ARROWS,
     BESIDE_CD,
     ENDS,
-    RATES,
+    METRICS,
     SUMS,
     amount_text,
     bound_split,
     direction,
+    figure_text,
     label,
     meaning,
     named,
     scale,
     subject,
+    with_interval,
 )
 from cfvision.audit.verdict import Result, deo_sentence, verdict
 from cfvision.errors import some
 from cfvision.utils.terminal import print_table
 
-TitledRows = tuple[list[str], list[list[str]], str]
-"""A table's header, rows and title."""
 MOST_ROWS, MOST_SAMPLES = 60, 10
 LINE = 120
 SIDES = ("first", "second")
@@ -39,31 +42,141 @@ LEADING = (
 ALWAYS_SHOWN = ("deo", "dp", *SUMS, "cd", "prediction_gap", "cf_change")
 BY_ATTRIBUTE = ("worst_group_accuracy", "deo", "dp", "prediction_gap", "worst_group_residual")
 NO_PAIRS = "CD needs pairs: make them with `cfvision edit` and pass --pairs DIR, or add a column `cf_prediction`."
+HEADINGS = {"n": "Samples", "attribute": "Grouped by"}
+
+
+class TextTable(NamedTuple):
+    """The arguments of `print_table`."""
+
+    header: list[str]
+    rows: list[list[str]]
+    title: str = ""
+    labels: int = 1
+
+
+Block = list[str] | TextTable
+"""Some paragraphs, or a table."""
 
 
 def print_audit(result: Result, everything: bool = False) -> None:
     """Print the verdict, the leading metrics and any warnings. `everything` adds the rest, the groups and the cells."""
+    result = named(result)
+    _print_blocks([*summary(result), *(_details(result) if everything else ()), remarks(result)])
+
+
+def print_comparison(result: Result) -> None:
+    """Print the differences, the first samples that changed, and what qualifies either model's figures."""
+    _print_blocks(comparison_blocks(result))
+
+
+def _print_blocks(blocks: Iterable[Block]) -> None:
+    for number, block in enumerate(filter(None, blocks)):
+        if number:
+            print()
+        if isinstance(block, TextTable):
+            print_table(*block)
+        else:
+            print(*block, sep="\n")
+
+
+def as_html(blocks: Iterable[Block]) -> str:
+    """The same for a notebook."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, TextTable):
+            table = pd.DataFrame(block.rows, columns=block.header).to_html(index=False)
+            parts.append(f"<p><b>{escape(block.title)}</b></p>{table}")
+        else:
+            parts += [f"<p>{escape(text)}</p>" for text in block]
+    return "".join(parts)
+
+
+def summary(result: Result) -> list[Block]:
+    """The verdict, the leading metrics and the gaps of each attribute alone, for an audit whose groups are named."""
     target, columns = subject(result)
     split = f"Split: {result['data']['split']}. " if "data" in result else ""
-    print(f"{split}Target: {target}. Group: {', '.join(columns)}.")
-    result = named(result)
-    print("", *(fill(text, LINE) for text in verdict(result)), "", sep="\n")
-    _print_metrics(*metric_table(result, LEADING))
+    title = _sizes(result)
+    if result.get("positive") is not None:
+        title += f", positive class {result['positive']}"
+    if "deferral" in result:
+        title += "; the model and the decision-maker as one system"
+    blocks: list[Block] = [
+        [f"{split}Target: {target}. Group: {', '.join(columns)}."],
+        [fill(text, LINE) for text in verdict(result)],
+        metric_table(result, LEADING, title),
+    ]
     if cells := deo_sentence(result):
-        print(fill(f"Behind the DEO: {cells}", LINE))
-    _print_attributes(result)
-    if everything:
-        print()
-        further = [name for name in RATES | AMOUNTS if name not in LEADING]
-        _print_metrics(*metric_table(result, further)[:2], "Further metrics")
-        print()
-        print_table(*group_table(result))
-        if not result["regression"]:
-            _print_cells(result)
-            _print_directions(result)
-            _print_deferrals(result)
-    if lines := remarks(result):
-        print("", *lines, sep="\n")
+        blocks.append([fill(f"Behind the DEO: {cells}", LINE)])
+    if "by_attribute" in result:
+        entries = [{**result, "attribute": " × ".join(columns)}, *result["by_attribute"]]
+        entries = [entry | {"groups": len(entry["groups"])} for entry in entries]
+        blocks.append(_records("", entries, "attribute", "groups", *(name for name in BY_ATTRIBUTE if name in result)))
+    return blocks
+
+
+def _details(result: Result) -> list[Block]:
+    further = [name for name in METRICS if name not in LEADING]
+    blocks: list[Block] = [metric_table(result, further, "Further metrics"), group_table(result)]
+    if result["regression"]:
+        return blocks
+    cells, of_pairs = result["cells"], ("pairs", "cd") if result["pairs"] else ()
+    if len(cells) > MOST_ROWS:
+        cells = sorted((cell for cell in cells if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
+    blocks.append(_worst("Cells", cells, "group", "target", "n", "accuracy", *of_pairs))
+    if any(edit["to"] for edit in result["cd_by_direction"]):
+        edits = [edit | {"to": edit["to"] or "(not given)", "cd": edit} for edit in result["cd_by_direction"]]
+        edits.sort(key=lambda edit: -(edit["value"] or 0))
+        blocks.append(_worst("CD by direction of edit", edits, "from", "to", *of_pairs))
+    if "deferral" in result:
+        groups = [group | {"deferral_rate": group["rate"]} for group in result["deferral"]["groups"]]
+        blocks.append(_records("Deferrals", groups, "group", "n", "deferred", "deferral_rate"))
+    return blocks
+
+
+def metric_table(result: Result, names: Sequence[str], title: str = "") -> TextTable:
+    """Those of these metrics that are worth a row."""
+    rows = [["Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)"]]
+    for name in names:
+        if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN):
+            value, interval = figure_text(result[name], percent=scale(name) == 100)
+            rows.append([label(name) + ARROWS[direction(name)], value, interval, meaning(name)])
+    _, first, second, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+    header, *rows = ([name, value.rjust(first), ends.rjust(second), text] for name, value, ends, text in rows)
+    return TextTable(header, rows, title, labels=4)
+
+
+def group_table(result: Result) -> TextTable:
+    """A row for each group."""
+    if result["regression"]:
+        return _records("Groups", result["cells"], "group", "n", "mean_prediction", "mean_residual")
+    return _records("Groups", result["by_group"], "group", "n", "accuracy", *(["cd"] if result["pairs"] else []))
+
+
+def _records(title: str, records: Sequence[Result], *keys: str) -> TextTable:
+    """A row for each record. Its names come first, and then its counts and its figures."""
+    header, rows = [], [list[str]() for _ in records]
+    for key in keys:
+        header.append(label(key) if key in METRICS else HEADINGS.get(key, key.replace("_", " ").capitalize()))
+        for row, value in zip(rows, (record[key] for record in records), strict=True):
+            if isinstance(value, Mapping):
+                row += figure_text(value, scale(key) == 100)
+            else:
+                row.append(value if isinstance(value, str) else f"{value:,}")
+        if rows and len(rows[0]) > len(header):
+            header.append("95% interval")
+    return TextTable(header, rows, title)
+
+
+def _worst(title: str, records: Sequence[Result], *keys: str) -> TextTable:
+    if len(records) > MOST_ROWS:
+        title += f": the worst {MOST_ROWS} of {len(records):,} (--json has all)"
+    return _records(title, records[:MOST_ROWS], *keys)._replace(labels=2)
+
+
+def _sizes(result: Result, pairs: str = "counterfactual pairs") -> str:
+    people = f", {result['people']:,} people" if result.get("people") else ""
+    weights = f", weighted by {result['weight']}" if result.get("weight") else ""
+    return f"{result['n']:,} samples, {result['pairs']:,} {pairs}{people}{weights}"
 
 
 def remarks(result: Result) -> list[str]:
@@ -84,56 +197,6 @@ def notes(result: Result) -> list[str]:
     return found if result["pairs"] else [*found, NO_PAIRS]
 
 
-def metric_table(result: Result, names: Sequence[str]) -> TitledRows:
-    """Those of these metrics that are worth a row."""
-    title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs"
-    if result.get("positive") is not None:
-        title += f", positive class {result['positive']}"
-    title += _sampling_text(result)
-    if "deferral" in result:
-        title += "; the model and the decision-maker as one system"
-    rows = []
-    for name in names:
-        if name in result and (result[name]["value"] is not None or name in ALWAYS_SHOWN):
-            value, interval = figure_text(result[name], percent=scale(name) == 100)
-            rows.append([label(name) + ARROWS[direction(name)], value, interval, meaning(name)])
-    return ["Metric", "Value", "95% interval", "Meaning (↑ higher is better, ↓ lower)"], rows, title
-
-
-def group_table(result: Result) -> TitledRows:
-    """A row for each group."""
-    if result["regression"]:
-        groups, titles = result["cells"], {"mean_prediction": "Mean prediction", "mean_residual": "Mean residual"}
-    else:
-        groups, titles = result["by_group"], {"accuracy": "Accuracy"} | ({"cd": "CD"} if result["pairs"] else {})
-    header, rows = ["Group", "Samples"], [[group["group"], f"{group['n']:,}"] for group in groups]
-    for name, title in titles.items():
-        header += [title, "95% interval"]
-        for row, group in zip(rows, groups, strict=True):
-            row += figure_text(group[name], percent=not result["regression"])
-    return header, rows, "Groups"
-
-
-def print_achieved(achieved: Mapping[str, Mapping[str, float | None]]) -> None:
-    """Print what a run's parts reported for each split. A bound stands only under the split where it is imposed."""
-    splits = [split for split in ("train", "val", "test") if split in achieved]
-
-    def text(name: str, split: str) -> str:
-        if bound_split(name) in splits and bound_split(name) != split:
-            return ""
-        value, low, high = (achieved[split].get(name + end) for end in ("", *ENDS))
-        if value is None and ".expected_" in name:
-            return ""
-        return amount_text(value, "n/a") + ("" if low is None else f" ({amount_text(low)} to {amount_text(high)})")
-
-    if names := [name for name in achieved.get("test", ()) if not name.endswith(ENDS)]:
-        print()
-        print_table(["bounds and achieved values", *splits], [[n, *(text(n, s) for s in splits)] for n in names])
-    for name in names:
-        if bound_split(name) == "val" or ".expected_" in name:
-            print(f"{name}: {meaning(name)}.")
-
-
 def warnings(result: Result) -> list[str]:
     """What a reader must know before trusting the figures."""
     found = []
@@ -143,39 +206,6 @@ def warnings(result: Result) -> list[str]:
         found.append("The predictions are worse than chance, so small gaps are no evidence of a fair model.")
     found += map(sentence, cell_warnings(result))
     return found + (_deferral_warnings(result["deferral"]) if "deferral" in result else [])
-
-
-def _sampling_text(result: Result) -> str:
-    """What a title adds on repeated people and on weights."""
-    people = f", {result['people']:,} people" if result.get("people") else ""
-    return people + (f", weighted by {result['weight']}" if result.get("weight") else "")
-
-
-def sentence(clause: str) -> str:
-    """A clause by itself."""
-    return f"{clause[0].upper()}{clause[1:]}."
-
-
-def _print_metrics(header: list[str], rows: list[list[str]], title: str) -> None:
-    first, second, third, _ = (max(map(len, column)) for column in zip(header, *rows, strict=True))
-    print(title)
-    for name, value, interval, text in (header, *rows):
-        print(f"{name:{first}}  {value:>{second}}  {interval:>{third}}  {text}")
-
-
-def _print_attributes(result: Result) -> None:
-    """The gaps of the intersections, and of each attribute alone."""
-    if "by_attribute" not in result:
-        return
-    names = [name for name in BY_ATTRIBUTE if name in result]
-    entries = [{**result, "attribute": " × ".join(subject(result)[1])}, *result["by_attribute"]]
-    rows = [
-        [entry["attribute"], len(entry["groups"])]
-        + [text for name in names for text in figure_text(entry[name], scale(name) == 100)]
-        for entry in entries
-    ]
-    print()
-    print_table(["Grouped by", "Groups", *(text for name in names for text in (label(name), "95% interval"))], rows)
 
 
 def _deferral_warnings(deferral: Result) -> list[str]:
@@ -201,83 +231,54 @@ def _deferral_warnings(deferral: Result) -> list[str]:
     return found
 
 
-def _print_cells(result: Result) -> None:
-    cells = result["cells"]
-    if len(cells) > MOST_ROWS:
-        cells = sorted((cell for cell in cells if cell["n"]), key=lambda cell: cell["accuracy"]["value"])
-    header = ["Group", "Target", "Samples", "Accuracy", "95% interval"]
-    rows = [[cell["group"], cell["target"], f"{cell['n']:,}", *figure_text(cell["accuracy"])] for cell in cells]
-    if result["pairs"]:
-        header += ["Pairs", "CD", "95% interval"]
-        rows = [[*row, f"{cell['pairs']:,}", *figure_text(cell["cd"])] for row, cell in zip(rows, cells, strict=True)]
-    _print_worst(header, rows, "Cells")
+def sentence(clause: str) -> str:
+    """A clause by itself."""
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
-def _print_directions(result: Result) -> None:
-    edits = result["cd_by_direction"]
-    if len(edits) > MOST_ROWS:
-        edits = sorted(edits, key=lambda edit: -(edit["value"] or 0))
-    rows = [[edit["from"], edit["to"] or "(not given)", f"{edit['pairs']:,}", *figure_text(edit)] for edit in edits]
-    if rows:
-        _print_worst(["From", "To", "Pairs", "CD", "95% interval"], rows, "CD by direction of edit")
+def achieved_table(achieved: Mapping[str, Mapping[str, float | None]]) -> TextTable:
+    """What a run's parts reported for each split. A bound stands only under the split where it is imposed."""
+    splits = [split for split in ("train", "val", "test") if split in achieved]
+
+    def text(name: str, split: str) -> str:
+        value, low, high = (achieved[split].get(name + end) for end in ("", *ENDS))
+        if value is None or (bound_split(name) in splits and bound_split(name) != split):
+            return ""
+        return with_interval({"value": value, "low": low, "high": high}, percent=False)
+
+    names = [name for name in achieved.get("test", ()) if not name.endswith(ENDS)]
+    rows = [[name, *(text(name, split) for split in splits)] for name in names]
+    return TextTable(["bounds and achieved values", *splits], rows)
 
 
-def _print_deferrals(result: Result) -> None:
-    if "deferral" in result:
-        rows = [
-            [entry["group"], f"{entry['n']:,}", f"{entry['deferred']:,}", *figure_text(entry["rate"])]
-            for entry in result["deferral"]["groups"]
-        ]
+def print_achieved(achieved: Mapping[str, Mapping[str, float | None]]) -> None:
+    """Print that table, and explain what is easily taken for a guarantee on test data."""
+    if (table := achieved_table(achieved)).rows:
         print()
-        print_table(["Group", "Samples", "Deferred", "Rate", "95% interval"], rows, "Deferrals")
+        print_table(*table)
+    for name, *_ in table.rows:
+        if bound_split(name) == "val" or ".expected_" in name:
+            print(f"{name}: {meaning(name)}.")
 
 
-def _print_worst(header: list[str], rows: list[list[str]], title: str) -> None:
-    if len(rows) > MOST_ROWS:
-        title += f": the worst {MOST_ROWS} of {len(rows):,} (--json has all)"
-    print()
-    print_table(header, rows[:MOST_ROWS], title, labels=2)
-
-
-def figure_text(figure: Result, percent: bool = True) -> tuple[str, str]:
-    """A value and its interval, as text."""
-    if figure["value"] is None:
-        return "undefined", ""
-    value, low, high = (
-        f"{100 * number:z.1f}" if percent and number is not None else amount_text(number)
-        for number in (figure["value"], figure["low"], figure["high"])
-    )
-    interval = "" if low == high == "?" else f"{low} to {high}"
-    return f"{value}%" if percent else value, interval
-
-
-def print_comparison(result: Result) -> None:
-    """Print the differences, the first samples that changed, and what qualifies either model's figures."""
-    for side in SIDES:
-        print(f"{side.capitalize() + ':':8}{result[side]['source'] or 'a data frame'}")
-    print_table(*difference_table(result))
-    _print_changed(result)
-    if lines := comparison_remarks(result):
-        print("", *lines, sep="\n")
-
-
-def difference_table(result: Result) -> TitledRows:
-    """A comparison's metrics."""
-    title = f"{result['n']:,} samples, {result['pairs']:,} counterfactual pairs in both{_sampling_text(result)}"
-    names = [name for name in RATES | AMOUNTS if name in result and result[name]["value"] is not None]
-    header = ["Metric", "First", "Second", "Difference", "95% interval", "The second is"]
-    return header, [_difference_row(name, result[name]) for name in names], title
-
-
-def comparison_remarks(result: Result) -> list[str]:
-    """What each side's edits do beside a placebo, and the warnings and notes of the comparison and of each side."""
+def comparison_blocks(result: Result) -> list[Block]:
+    """The differences, the first samples that changed, each side's placebo, and all warnings and notes."""
+    sources = [f"{side.capitalize() + ':':8}{result[side]['source'] or 'a data frame'}" for side in SIDES]
     lines = [f"{side.capitalize()}: {text}" for side in SIDES for text in result[side]["edits"]]
     lines += [f"Note: {text}" for text in result["notes"]]
     for kind, word in ("warnings", "Warning"), ("notes", "Note"):
         for text in dict.fromkeys(text for side in SIDES for text in result[side][kind]):
             sides = [side for side in SIDES if text in result[side][kind]]
             lines.append(f"{word} ({sides[0] if len(sides) == 1 else 'both'}): {text}")
-    return lines
+    return [sources, TextTable(*difference_table(result)), _changed(result), lines]
+
+
+def difference_table(result: Result) -> tuple[list[str], list[list[str]], str]:
+    """The header, rows and title of a comparison's metrics."""
+    names = [name for name in METRICS if name in result and result[name]["value"] is not None]
+    header = ["Metric", "First", "Second", "Difference", "95% interval", "The second is"]
+    rows = [_difference_row(name, result[name]) for name in names]
+    return header, rows, _sizes(result, "counterfactual pairs in both")
 
 
 def _difference_row(name: str, figure: Result) -> list[str]:
@@ -289,21 +290,18 @@ def _difference_row(name: str, figure: Result) -> list[str]:
             outcome = "better" if outcome == direction(name) else "worse"
     if scale(name) == 100:
         texts = [f"{figure[side]:.1%}" for side in SIDES]
-        texts += [f"{100 * value:+.1f}", f"{100 * low:+.1f} to {100 * high:+.1f}"]
+        texts += [f"{100 * value:+z.1f}", f"{100 * low:+z.1f} to {100 * high:+z.1f}"]
     else:
         texts = [*(amount_text(figure[key]) for key in (*SIDES, "value")), f"{amount_text(low)} to {amount_text(high)}"]
     return [label(name) + ARROWS[direction(name)], *texts, outcome]
 
 
-def _print_changed(result: Result) -> None:
-    changed = result["changed"]
-    if not changed:
-        print("\nNo sample's prediction changed.")
-        return
+def _changed(result: Result) -> Block:
+    if not (changed := result["changed"]):
+        return ["No sample's prediction changed."]
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(row["change"] for row in changed).most_common())
-    rows = [["" if cell is None else cell for cell in row.values()] for row in changed[:MOST_SAMPLES]]
+    rows = [["" if cell is None else str(cell) for cell in row.values()] for row in changed[:MOST_SAMPLES]]
     title = f"Samples that changed: {len(changed):,} ({kinds})"
-    print()
-    print_table(result["changed_columns"], rows, title, labels=len(rows[0]))
     if len(changed) > MOST_SAMPLES:
-        print(f"These are the first {MOST_SAMPLES}. --out FILE.csv writes them all.")
+        title += f". These are the first {MOST_SAMPLES}; --out FILE.csv writes them all."
+    return TextTable(result["changed_columns"], rows, title, labels=len(rows[0]))

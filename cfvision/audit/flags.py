@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from cfvision.audit.glossary import cell_name
+from cfvision.audit.glossary import cell_name, with_interval
 from cfvision.errors import some
 
 SMALL_CELL = 30
@@ -58,13 +58,14 @@ def audit_flags(result: Figures) -> dict[str, bool]:
     """The flags that one audit raises, by column."""
     deferral, parts = result.get("deferral", {}), result.get("achieved", {}).get("test", {})
     shifts = [name.removesuffix("cells_left_out") for name in parts if name.endswith(".cells_left_out")]
+    edits = result.get("pair_quality", {}).values()
     return {
         "unshifted": any(parts.get(f"{shift}weight") == 0 for shift in shifts),
         **{name: result[name] for name in UNRANKED},
         **{name: bool(deferral.get(name)) for name in ("model_near_constant", "unanswered")},
         "small_cells": bool(cell_warnings(result)),
         "unreviewed_edits": result.get("unreviewed_edits", False),
-        "lost_edits": has_lost_edits(result),
+        "lost_edits": any(lost for pairs in edits for lost, _ in pairs["lost"].values()),
     }
 
 
@@ -167,11 +168,6 @@ def _is_raised(value: object) -> bool:
     return text == "true" or (text.replace(".", "", 1).isdecimal() and float(text) > 0)
 
 
-def has_lost_edits(result: Mapping[str, Any]) -> bool:
-    """Whether some planned edits gave no pair."""
-    return any(lost for pairs in result.get("pair_quality", {}).values() for lost, _ in pairs["lost"].values())
-
-
 def quality_notes(result: Mapping[str, Any]) -> list[str]:
     """Clauses on each editor's screening and lost edits."""
     notes = []
@@ -202,7 +198,4 @@ def _by_cell(counts: Mapping[str, list[int]], cells: list[str]) -> str:
 
 
 def _share(figure: Mapping[str, float | None] | None) -> str:
-    if not figure or figure["value"] is None:
-        return "an unknown share"
-    low, high = figure["low"], figure["high"]
-    return f"{figure['value']:.1%}" + ("" if low is None or high is None else f" ({100 * low:.1f} to {100 * high:.1f})")
+    return with_interval(figure) if figure and figure["value"] is not None else "an unknown share"

@@ -12,14 +12,14 @@ import pandas as pd
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
-from cfvision.audit.display import LEADING, MOST_ROWS, figure_text, notes, sentence, warnings
+from cfvision.audit.display import LEADING, MOST_ROWS, notes, sentence, warnings
 from cfvision.audit.flags import SMALL_CELL, audit_flags, flags_of
 from cfvision.audit.glossary import (
-    AMOUNTS,
     BESIDE_CD,
-    RATES,
+    METRICS,
     cell_name,
     direction,
+    figure_text,
     label,
     meaning,
     named,
@@ -72,7 +72,7 @@ def audit_page(result: Result, samples: Sampling, title: str, gallery: Gallery) 
     """
     shown = named(result)
     cards = _cards(shown)
-    measured = [name for name in RATES | AMOUNTS if name in result and result[name]["value"] is not None]
+    measured = [name for name in METRICS if name in result and result[name]["value"] is not None]
     beside_cd = [name for name in BESIDE_CD if name in measured]
     further = [name for name in measured if name not in cards and name not in beside_cd]
     grid = flips = None
@@ -152,9 +152,7 @@ def _grid(result: Result, data: Predictions) -> dict[str, Any]:
 def _flips(result: Result, shown: Result, data: Predictions, gallery: Gallery) -> dict[str, Any]:
     """The pairs that flipped, by cell and the group shown. Examples span each section's changes in score."""
     groups, classes = _names(result, shown, "group"), _names(result, shown, "target")
-    # A file's own group columns need not be what its edits change.
-    directed = "cf_group" in data.table or result["group_columns"] == ["group"]
-    keys = pd.DataFrame({"group": data.group, "target": data.target, "to": data.cf_group if directed else MISSING})
+    keys = pd.DataFrame({"group": data.group, "target": data.target, "to": data.cf_group})
     keys = keys.assign(flipped=data.flipped["cf"] & ~data.undecided["cf"])[data.paired["cf"]]
     cells = keys.groupby(["group", "target", "to"])["flipped"]
     found = [(key, flips.index[flips].to_numpy(), len(flips)) for key, flips in cells if flips.any()]

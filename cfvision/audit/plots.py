@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from cfvision.audit.flags import flag_notes, is_ranked, marked, setting_title
-from cfvision.audit.glossary import AMOUNTS, HIGHER_IS_BETTER, RATES, SUMS, direction, heading, scale
+from cfvision.audit.glossary import HIGHER_IS_BETTER, METRICS, SUMS, direction, heading, scale
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.files import atomic
 
@@ -47,11 +48,9 @@ GREY = "#555555"
 FRONT: Style = {"color": GREY, "linewidth": 1, "linestyle": "--", "marker": "o", "ms": 12, "mfc": "none"}
 CAPTION_POINTS, CAPTION_LETTERS_PER_INCH, LEGEND_LETTERS_PER_INCH = 7.5, 17, 14
 DISTANCES = (8, 15, 24, 36, 50, 68, 90, 120)  # From a point to its label, in typographic points.
-DIRECTIONS = 24
-MARKER_RADIUS = 6
-FONT_SIZE = 8.5
-# What a position costs, beside its distance.
-OVERLAP, LINE_THROUGH_LABEL, NEAR_OTHER_POINT = 1000, 30, 15
+ANGLES = np.radians(np.arange(45, 405, 15))
+MARKER_RADIUS, FONT_SIZE = 6, 8.5
+LABEL_BOX = {"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.4}
 
 
 def tradeoff_plot(table: pd.DataFrame, path: Path | str | None = None, x: str = "cd", y: str = "deo") -> Figure:
@@ -116,9 +115,7 @@ def tradeoff_figure(
         add_legend(figure, [*keys, bar_key(table, (x, y)), hollow_key(table)])
         fix_layout(figure)  # Labels are placed in pixels.
         for axes, points in drawn:
-            named = points["front"] | (len(points) <= MOST_LABELS)
-            labels, colours = points["label"].where(named, ""), [styles[method]["color"] for method in points["method"]]
-            label_points(axes, points[["x", "y"]].to_numpy(), list(labels), colours, _front(points))
+            _label_points(axes, points, styles)
     return figure
 
 
@@ -142,7 +139,8 @@ def _draw_panel(axes: Axes, rows: pd.DataFrame, x: str, y: str, styles: dict[str
         look, (left, *wide), (up, *tall) = styles[points["method"][index]], across[index], upward[index]
         axes.plot([*wide, np.nan, left, left], [up, up, np.nan, *tall], color=look["color"], linewidth=1, alpha=0.4)
         axes.plot(left, up, **point_style(look, is_ranked(records[index])))
-    axes.plot(*_front(points).T, clip_on=False, in_layout=False, **FRONT)
+    front = points[points["front"]].sort_values("x")
+    axes.plot(front["x"], front["y"], clip_on=False, in_layout=False, **FRONT)
     axes.set_title(setting_title(records))
     axes.margins(0.12)
     finish_axis(axes, "x", x)
@@ -166,10 +164,6 @@ def _draw_accuracy(axes: Axes, rows: pd.DataFrame, styles: dict[str, Style], spr
     axes.margins(x=0.15)
     finish_axis(axes, "x", "accuracy")
     axes.set(ylim=(len(records) - 0.5, -0.5), xlabel=axes.get_xlabel().replace(", ", ",\n"))
-
-
-def _front(points: pd.DataFrame) -> np.ndarray:
-    return np.asarray(points.loc[points["front"], ["x", "y"]].sort_values("x"))
 
 
 def _column(table: pd.DataFrame, name: str) -> str:
@@ -234,7 +228,7 @@ def hollow_key(table: pd.DataFrame) -> Line2D | None:
 def finish_axis(axes: Axes, axis: str, name: str) -> None:
     """Title the axis `x` or `y` with a figure and its direction, and end it where that figure's values must."""
     low, high = getattr(axes, f"get_{axis}lim")()
-    if name != "cd_excess" and (name in RATES | AMOUNTS or direction(name)):
+    if name != "cd_excess" and (name in METRICS or direction(name)):
         low = max(low, 0)
     if scale(name) == 100 and name not in SUMS:
         high = min(high, 100)
@@ -277,54 +271,27 @@ def write_figure(figure: Figure, path: Path) -> None:
         figure.savefig(partial, dpi=150, bbox_inches="tight")
 
 
-def label_points(
-    axes: Axes, points: np.ndarray, labels: Sequence[str], colours: Sequence[str], line: np.ndarray
-) -> None:
-    """Give each point (shape (n, 2), data units) the nearest free label position, with a line to a distant one.
-
-    Labels also avoid the line through the corners `line`. A point may have an empty label. The axes' size and
-    limits must be final.
-    """
+def _label_points(axes: Axes, points: pd.DataFrame, styles: dict[str, Style]) -> None:
+    """Give each label the nearest free position, with a line to a distant one. The axes' limits must be final."""
     unit = axes.figure.dpi / 72
-    centres = axes.transData.transform(points) / unit
-    frame = np.array(axes.bbox.extents) / unit
-    markers = np.hstack([centres - MARKER_RADIUS, centres + MARKER_RADIUS])
-    corners = axes.transData.transform(line) / unit
-    dots = np.linspace(corners[:-1], corners[1:], 60).reshape(-1, 2)
-    taken, lines = np.empty((0, 4)), np.hstack([dots - 0.5, dots + 0.5])
-    angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False) + np.pi / 4
-    directions = np.tile(np.column_stack([np.cos(angles), np.sin(angles)]), (len(DISTANCES), 1))
-    distances = np.repeat(DISTANCES, DIRECTIONS)
-    crowding = (np.linalg.norm(centres[:, None] - centres, axis=2) < 40).sum(axis=1)
-    for index in np.argsort(-crowding, kind="stable"):
-        if not labels[index]:
+    centres = axes.transData.transform(points[["x", "y"]].to_numpy())
+    taken = [Bbox([centre, centre]).padded(MARKER_RADIUS * unit) for centre in centres]
+    for point, centre in zip(points.to_dict("records"), centres, strict=True):
+        if len(points) > MOST_LABELS and not point["front"]:
             continue
-        text = axes.text(0, 0, labels[index], color=colours[index], fontsize=FONT_SIZE, ha="center", va="center")
-        half = np.array(text.get_window_extent().size) / unit / 2 + 1
-        anchors = centres[index] + directions * distances[:, None]
-        middles = anchors + half * np.clip(2 * directions, -1, 1)
-        boxes = np.hstack([middles - half, middles + half])
-        paths = np.linspace(centres[index], anchors, 16, axis=1)[:, 1:]
-        paths = np.concatenate([paths - 0.5, paths + 0.5], axis=2)
-        others = np.delete(markers, index, axis=0)
-        outside = (boxes[:, :2] < frame[:2]).any(axis=1) | (boxes[:, 2:] > frame[2:]).any(axis=1)
-        cost = (
-            distances
-            + OVERLAP * (_hits(boxes, taken) + _hits(boxes, others) + 2 * outside)
-            + LINE_THROUGH_LABEL * (_hits(paths, taken).any(axis=1) + 1.0 * (_hits(boxes, lines) > 0))
-            + NEAR_OTHER_POINT * (_hits(boxes + np.array([-6, -6, 6, 6]), others) > 0)
-        )
-        best = cost.argmin()
-        taken, lines = np.vstack([taken, boxes[best]]), np.vstack([lines, paths[best]])
-        middle, anchor = axes.transData.inverted().transform(np.array([middles[best], anchors[best]]) * unit)
-        text.set(position=middle, zorder=4, bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 0.4})
-        if distances[best] > DISTANCES[0]:
-            ends = np.transpose([points[index], anchor])
-            axes.plot(*ends, color="#222222", linewidth=0.6, linestyle=":", scalex=False, scaley=False)
-
-
-def _hits(boxes: np.ndarray, obstacles: np.ndarray) -> np.ndarray:
-    """How many obstacles each box overlaps. The last axis of both is left, bottom, right, top."""
-    boxes = boxes[..., None, :]
-    overlaps = (boxes[..., :2] < obstacles[:, 2:]) & (boxes[..., 2:] > obstacles[:, :2])
-    return np.asarray(overlaps.all(axis=-1).sum(axis=-1))
+        look = {"color": styles[point["method"]]["color"], "fontsize": FONT_SIZE, "ha": "center", "va": "center"}
+        text = axes.text(0, 0, point["label"], bbox=LABEL_BOX, zorder=4, **look)
+        half, places = text.get_window_extent().size / 2 + unit, []
+        for distance, angle in product(DISTANCES, ANGLES):
+            way = np.array([np.cos(angle), np.sin(angle)])
+            anchor = centre + way * distance * unit
+            middle = anchor + half * np.clip(2 * way, -1, 1)
+            box = Bbox([middle - half, middle + half])
+            outside = not (axes.bbox.contains(*box.min) and axes.bbox.contains(*box.max))
+            places.append((box.count_overlaps(taken) + 2 * outside, distance, box, middle, anchor))
+        _, distance, box, middle, anchor = min(places, key=lambda place: place[:2])
+        taken.append(box)
+        middle, *ends = axes.transData.inverted().transform([middle, anchor, centre])
+        text.set_position(middle)
+        if distance > DISTANCES[0]:
+            axes.plot(*np.transpose(ends), color="#222222", linewidth=0.6, linestyle=":", scalex=False, scaley=False)

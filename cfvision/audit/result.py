@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,13 @@ import pandas as pd
 
 from cfvision.audit import display
 from cfvision.audit.flags import KINDS
-from cfvision.audit.glossary import AMOUNTS, RATES, named
+from cfvision.audit.glossary import METRICS, named
 from cfvision.audit.reading.columns import PredictionSource, read_columns
 from cfvision.audit.reading.predictions import Predictions
 from cfvision.audit.reading.samples import Sampling
 from cfvision.audit.statistics import classification, deferral, regression, scores
 from cfvision.audit.statistics.intervals import metric
 from cfvision.audit.statistics.regression import Measurements
-from cfvision.audit.verdict import verdict
 from cfvision.errors import choose
 from cfvision.utils.vocabulary import MISSING, natural_order, split_names
 
@@ -52,38 +50,23 @@ class AuditResult(dict[str, Any]):
 
         Rates are fractions. Beside a figure in a list, such as `accuracy`, stand `accuracy_low` and `accuracy_high`.
         """
-        lists = [key for key, entry in self.items() if isinstance(entry, list) and all(map(_is_record, entry))]
-        if (part := choose(part, ["metrics", *lists], "part")) != "metrics":
+        lists = {key: entry for key, entry in self.items() if isinstance(entry, list)}
+        tables = [key for key, rows in lists.items() if all(isinstance(row, dict) for row in rows)]
+        if (part := choose(part, ["metrics", *tables], "part")) != "metrics":
             return pd.json_normalize(self[part], sep="_").rename(columns=lambda name: name.removesuffix("_value"))
-        metrics = {name: self[name] for name in RATES | AMOUNTS if name in self}
+        metrics = {name: self[name] for name in METRICS if name in self}
         return pd.DataFrame.from_dict(metrics, orient="index", dtype=float).rename_axis("metric")
 
     def _repr_html_(self) -> str:
         result = named(self)
-        tables = [display.metric_table(result, display.LEADING), display.group_table(result)]
-        shown = "".join(_html_table(*table) for table in tables)
-        return _paragraphs(verdict(result)) + shown + _paragraphs(display.remarks(result))
+        return display.as_html([*display.summary(result), display.group_table(result), display.remarks(result)])
 
 
 class ComparisonResult(AuditResult):
     """What `compare` returns."""
 
     def _repr_html_(self) -> str:
-        return _html_table(*display.difference_table(self)) + _paragraphs(display.comparison_remarks(self))
-
-
-def _is_record(entry: object) -> bool:
-    return isinstance(entry, dict)
-
-
-def _paragraphs(texts: Iterable[str]) -> str:
-    return "".join(f"<p>{escape(text)}</p>" for text in texts)
-
-
-def _html_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str) -> str:
-    with pd.option_context("display.max_colwidth", None):
-        table = pd.DataFrame(rows, columns=list(header)).to_html(index=False)
-    return f"<p><b>{escape(title)}</b></p>{table}"
+        return display.as_html(display.comparison_blocks(self))
 
 
 def audit(
@@ -149,29 +132,29 @@ def audit(
     return AuditResult(measure(encode(frame, notes=remarks, **options), intervals))
 
 
-def audit_pairs(frame: pd.DataFrame, quality: Mapping[str, Any], **keywords: Any) -> AuditResult:
+def audit_pairs(
+    frame: pd.DataFrame, quality: Mapping[str, Any], intervals: bool = True, **keywords: Any
+) -> AuditResult:
     """An audit with `pair_quality`, which every display then shows beside its CD, and with `cd_screened`.
 
     Args:
         frame: A predictions file as cfvision writes it.
         quality: What `data.pairs.quality.with_screening` gives, or nothing.
-        keywords: Those of `audit`.
+        intervals: As for `audit`.
+        keywords: Its other keywords.
     """
-    result = audit(frame, **keywords)
+    data = encode(frame, **keywords)
+    result = AuditResult(measure(data, intervals), cd_screened=metric())
     described = {kind: dict(quality[kind]) for kind in KINDS if quality.get(kind)}
     verdicts = {kind: pairs.pop("verdicts", None) for kind, pairs in described.items()}.get("pairs")
-    result["cd_screened"] = metric()
-    if verdicts is not None and result.get("pairs"):
-        paired = frame["cf_prediction"].notna() & (frame["cf_prediction"] != "")
-        verdicts = verdicts[verdicts["id"].isin(frame["id"][paired])]
+    if verdicts is not None and isinstance(data, Predictions) and result["pairs"]:
+        ids = data.table.frame["id"]
+        verdicts = verdicts[verdicts["id"].isin(ids[data.paired["cf"]])]
         counts = verdicts.groupby("cell")["kept"].agg(["sum", "size"])
         described["pairs"]["kept"] = {cell: row.tolist() for cell, row in counts.iterrows()}
-        screened = frame.copy()
-        twin_columns = [name for name in frame if name.startswith("cf_")]
-        kept = frame["id"].isin(verdicts["id"][verdicts["kept"]])
-        screened[twin_columns] = frame[twin_columns].astype(object).where(kept, None, axis=0)
-        if kept.any():
-            result["cd_screened"] = audit(screened, **keywords).get("cd", metric())
+        kept = ids.isin(verdicts["id"][verdicts["kept"]]).to_numpy()
+        if not data.undecided["cf"][kept].any():
+            result["cd_screened"] = data.design.rate(data.flipped["cf"], intervals, kept)
     result["pair_quality"] = described
     result["unreviewed_edits"] = bool(quality.get("unreviewed"))
     return result
@@ -221,6 +204,7 @@ def measure(data: Predictions | Measurements, intervals: bool = True) -> dict[st
         "weight": data.table.weight,
         "target_column": data.table.target,
         "group_columns": list(data.table.groups),
+        "group_values": data.group_values,
         "regrouped": data.table.regrouped,
         "unused_columns": data.table.unused,
         **_figures(data, intervals),

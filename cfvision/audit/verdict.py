@@ -1,10 +1,11 @@
 """An audit's answer in sentences: who is served worst, and whether edits change more than a placebo does."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from cfvision.audit.flags import SMALL_CELL
-from cfvision.audit.glossary import amount_text
+from cfvision.audit.glossary import figure_text, with_interval
 
 Result = Mapping[str, Any]
 
@@ -42,10 +43,11 @@ def edit_sentences(result: Result) -> list[str]:
     """CD against the placebo, and then the further figures that stand beside it. There are none without a CD."""
     if result.get("cd", {}).get("value") is None:
         return []
-    sentences = [f"Edits of {edited_attribute(result)} change {_share(result['cd'])}{_placebo(result)}."]
+    cd = with_interval(result["cd"])
+    sentences = [f"Edits of {edited_attribute(result)} change {cd} of the predictions{_placebo(result)}."]
     for name, lead in ("blur_flip_rate", "The pairs' blur alone changes"), ("cd_screened", "Screened edits change"):
         if result.get(name, {}).get("value") is not None:
-            sentences.append(f"{lead} {_share(result[name])}.")
+            sentences.append(f"{lead} {with_interval(result[name])} of the predictions.")
     return sentences
 
 
@@ -69,30 +71,23 @@ def edited_attribute(result: Result) -> str:
 
 
 def _placebo(result: Result) -> str:
-    """What a sentence on CD adds."""
+    """What a sentence on CD adds. Either edit may have samples that the other lacks, which the gap leaves out."""
     if (placebo := result["noop_flip_rate"]["value"]) is None:
         return "; no placebo was measured"
-    if (low := result["cd_excess"]["low"]) is None:
-        return f", and a placebo edit {placebo:.1%}"
-    more = "clearly more" if low > 0 else "not clearly more"
-    return f", which is {more} than a placebo edit's {placebo:.1%}: on the same samples, {_points(result['cd_excess'])}"
+    text, excess = f", and a placebo edit {placebo:.1%}", result["cd_excess"]
+    if excess["low"] is None:
+        return text
+    more = "clearly more" if excess["low"] > 0 else "not clearly more"
+    return f"{text}. On the samples that have both, CD is {more} than the placebo's rate: {_points(excess)}"
 
 
 def _points(gap: Result) -> str:
-    value, low, high = (f"{100 * gap[key]:z.1f}" for key in ("value", "low", "high"))
-    return f"a gap of {value} points (95% interval {low} to {high})"
-
-
-def _share(rate: Result) -> str:
-    ends = "" if rate["low"] is None else f" ({100 * rate['low']:.1f} to {100 * rate['high']:.1f})"
-    return f"{rate['value']:.1%}{ends} of the predictions"
+    value, interval = figure_text(gap)
+    return f"a gap of {value.removesuffix('%')} points (95% interval {interval})"
 
 
 def _regression_verdict(result: Result) -> list[str]:
-    def amount(figure: Result) -> str:
-        return f"{amount_text(figure['value'])} ({amount_text(figure['low'])} to {amount_text(figure['high'])})"
-
-    sentences = []
+    sentences, amount = [], partial(with_interval, percent=False)
     if len(groups := [cell for cell in result["cells"] if cell["mae"]["low"] is not None]) > 1:
         worst = max(groups, key=lambda cell: cell["mae"]["value" if cell["n"] >= SMALL_CELL else "low"])
         sentences.append(

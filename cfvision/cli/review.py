@@ -67,8 +67,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     votes.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
     export = action("export", _export, "write the kept pairs as a benchmark, with a datasheet")
     export.add_argument("--out", type=Path, required=True, metavar="DIR")
-    layouts = ["auto", "celeba-cf", "lfw-cf", "none"]
-    export.add_argument("--layout", choices=layouts, default="auto", help="the authors' layout to write as well")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -245,7 +243,7 @@ def _export(args: argparse.Namespace) -> None:
     from cfvision.review.export import DATASHEET, export
 
     pairs = _open(args, started=True)
-    review = export(pairs, args.out, args.layout)
+    review = export(pairs, args.out)
     print(f"Wrote {review['kept']:,} kept pairs to {args.out}. See {args.out / DATASHEET}.")
     if layout := review["layout"]:
         print(f"{args.out / layout['folder']} holds the {layout['pairs']:,} that fit the {layout['name']} layout.")

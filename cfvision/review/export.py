@@ -19,7 +19,7 @@ from cfvision.data.datasets.lfw import image_path
 from cfvision.data.pairs import authors
 from cfvision.data.pairs.folder import FORMAT, INFO, SIDES, TABLE, PairFolder
 from cfvision.data.pairs.quality import copy_screening
-from cfvision.errors import UserError, fold, some
+from cfvision.errors import UserError, fold
 from cfvision.review.pairs import CELL_COLUMNS, LABELS, PairSet
 from cfvision.review.status import summarise
 from cfvision.review.store import Snapshot, take_snapshot
@@ -44,26 +44,19 @@ USE = (
 )
 
 
-def export(pairs: PairSet, out: Path, layout: str = "auto") -> dict[str, Any]:
-    """Write the folder whole or not at all, and return the `review` section of its `pairs.json`.
-
-    Args:
-        layout: Also write the authors' `celeba-cf` or `lfw-cf` layout, whichever fits (`auto`), or `none`.
-    """
+def export(pairs: PairSet, out: Path) -> dict[str, Any]:
+    """Write the folder whole or not at all, and return the `review` section of its `pairs.json`."""
     require_vacant(out)
     snapshot = _anonymous(take_snapshot(pairs))
     info = _without_paths(pairs.info)
     review = summarise(snapshot)
     if not review["kept"]:
         raise UserError(f"There is no kept pair to export from {pairs.path}. {headline(review)}")
-    chosen, labels = _layout(snapshot, layout)
-    review["layout"] = {"name": chosen, "folder": FOLDERS[chosen], "pairs": len(labels)} if chosen else None
     out, lost = out.resolve(), PairFolder.open(pairs.path).lost()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
         partial = Path(scratch) / "export"
-        if chosen:
-            _write_layout(pairs, labels, chosen, partial)
+        review["layout"] = _write_layout(pairs, snapshot.kept, partial)
         _write_pairs(snapshot, partial)
         write_json(partial / INFO, {"format": FORMAT} | info | {"review": review, "lost": sorted(lost)})
         copy_screening(pairs.folder, PairFolder.open(partial))
@@ -98,18 +91,6 @@ def _editor_name(editor: str) -> str:
     return Path(editor).name if Path(editor).is_absolute() else editor
 
 
-def _layout(snapshot: Snapshot, asked: str) -> tuple[str | None, pd.DataFrame]:
-    layout = {"auto": _fitting_layout(snapshot.pairs), "none": None}.get(asked, asked)
-    try:
-        if layout:
-            return layout, _plan_layout(snapshot.pairs, snapshot.kept, layout)
-    except UserError as reason:
-        if asked != "auto":
-            raise
-        log.warning(f"Writing the pair folder alone. {reason}")
-    return None, pd.DataFrame()
-
-
 def _write_pairs(snapshot: Snapshot, out: Path) -> None:
     """The images and placebos, `pairs.csv` and `labels.csv`. The `source` column, with local paths, is left out."""
     pairs = snapshot.pairs
@@ -139,36 +120,37 @@ def _write_checksums(out: Path) -> str:
 
 
 def _fitting_layout(pairs: PairSet) -> str | None:
-    """The layout of the data set that these pairs come from, going by their ids where `pairs.json` does not say."""
+    """The layout for edits of these pairs' sensitive attribute. Their ids tell, where `pairs.json` names no data."""
     for layout, pattern in IDS.items():
         data = layout.removesuffix("-cf")
         if pairs.info.get("data", data) == data and pairs.table.index.str.fullmatch(pattern).all():
-            return layout
+            return layout if pairs.info["role"] == "cf" else None
     return None
 
 
-def _plan_layout(pairs: PairSet, kept: pd.Index, layout: str) -> pd.DataFrame:
-    """The binary labels of the kept pairs that the layout can hold, or an error that says why it cannot be written."""
-    if pairs.info["role"] != "cf":
-        raise UserError(f"The {layout} layout holds edits of the sensitive attribute, and these are not.")
-    if len(odd := kept[~kept.str.fullmatch(IDS[layout])]):
-        raise UserError(f"The {layout} layout needs that data set's ids, and these are not: {some(odd)}.")
+def _layout_labels(pairs: PairSet, kept: pd.Index, layout: str) -> pd.DataFrame | None:
+    """The binary labels of the kept pairs that the layout can hold. If it cannot be written, a warning says why."""
     ids = kept[pairs.table.loc[kept, "split"].str.lower().isin(["test", ""])]
     ids = ids[ids.str.endswith("_0001")] if layout == "lfw-cf" else ids
-    if ids.empty:
-        raise UserError(f"The {layout} layout holds test pairs (for LFW, of a person's first image), and none is kept.")
     labels = pairs.labels.loc[ids].drop(columns=list(CELL_COLUMNS), errors="ignore")
     usable = [name for name in labels if re.fullmatch(NAME, name) and labels[name].isin(SIGNS[layout]).all()]
-    if fold(_attribute(pairs)) not in map(fold, usable) or not all(map(pairs.has_original, ids)):
-        raise UserError(
-            f"The {layout} layout needs each pair's original, and its {_attribute(pairs)} as 0 or 1. "
+    if ids.empty:
+        reason = "It holds test pairs (for LFW, of a person's first image), and none is kept."
+    elif fold(_attribute(pairs)) not in map(fold, usable) or not all(map(pairs.has_original, ids)):
+        reason = (
+            f"It needs each pair's original, and its {_attribute(pairs)} as 0 or 1. "
             f"Run `cfvision review attach {pairs.path} --data NAME --root DIR` first."
         )
-    return labels[usable].apply(lambda column: column.map(SIGNS[layout]))
+    else:
+        return labels[usable].apply(lambda column: column.map(SIGNS[layout]))
+    log.warning(f"Writing the pair folder without the {layout} layout. {reason}")
+    return None
 
 
-def _write_layout(pairs: PairSet, labels: pd.DataFrame, layout: str, out: Path) -> None:
-    """Copy the images byte for byte, under the names that the layout gives them, and list them with their labels."""
+def _write_layout(pairs: PairSet, kept: pd.Index, out: Path) -> dict[str, Any] | None:
+    """Copy the images byte for byte, under the names of any layout that fits, and list them with their labels."""
+    if not (layout := _fitting_layout(pairs)) or (labels := _layout_labels(pairs, kept, layout)) is None:
+        return None
     folder, rows = out / FOLDERS[layout], list(zip(labels.index, labels.to_numpy().tolist(), strict=True))
     if layout == "celeba-cf":
         edits, factual, listing = authors.CELEBA_EDITS, authors.CELEBA_FACTUAL, authors.CELEBA_KEPT
@@ -182,6 +164,7 @@ def _write_layout(pairs: PairSet, labels: pd.DataFrame, layout: str, out: Path) 
         name = pair_id if layout == "celeba-cf" else image_path(pair_id)
         _copy(pairs.file(pair_id, "edited"), folder / f"{edits}{_attribute(pairs)}" / name)
         _copy(pairs.file(pair_id, "factual"), folder / factual / name)
+    return {"name": layout, "folder": FOLDERS[layout], "pairs": len(labels)}
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -25,7 +25,7 @@ class SummaryTable(NamedTuple):
 def headline(summary: Summary) -> str:
     """The outcome so far, and any votes that do not count."""
     text = "{pairs:,} pairs: {kept:,} kept, {rejected:,} rejected, {pending:,} pending. ".format(**summary)
-    if summary["pending"]:
+    if 0 < summary["pending"] < summary["pairs"]:
         sample = "are a random sample of their split" if summary["random_sample"] else "may not be a random sample"
         text += f"The pairs decided so far {sample}. "
     text += "A pair is kept with {keep} of {reviewers} votes.".format(**summary["rule"])

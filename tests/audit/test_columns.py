@@ -20,7 +20,7 @@ def frame():
     truth, sex, region = random.integers(2, size=400), random.choice(["f", "m"], 400), random.choice(list("xyz"), 400)
     chance = expit(2 * truth - 1 + (sex == "f") * (region == "x") + random.normal(size=400))
     columns = {"truth": truth, "guess": (chance > 0.5).astype(int), "sex": sex, "region": region, "p": chance}
-    return pd.DataFrame(columns | {"sample_weight": random.uniform(1, 3, 400), "patient_id": np.arange(400) // 4})
+    return pd.DataFrame(columns | {"sample_weight": random.uniform(1, 3, 400), "home": np.arange(400) // 4})
 
 
 def deo(frame, groups, **options):
@@ -34,7 +34,7 @@ def test_the_command_reads_own_names_and_gives_each_attribute(frame, tmp_path, c
     path = tmp_path / name
     writers = {".gz": frame.to_csv, ".parquet": frame.to_parquet}
     writers.get(path.suffix, lambda path: frame.to_json(path, orient="records", lines=True))(path)
-    more = "--weight", "Sample Weight", "--identity", "patient_id", "--score", "p"
+    more = "--weight", "Sample Weight", "--identity", "home", "--score", "p"
     result = command.json("audit", path, *OPTIONS, "--group", "sex,region", *more)
     weights = {"sample_weight": frame["sample_weight"]}
     assert result["deo"]["value"] == deo(frame, ["sex", "region"], **weights)
@@ -48,7 +48,7 @@ def test_the_command_reads_own_names_and_gives_each_attribute(frame, tmp_path, c
 def test_the_terminal_names_options_attributes_and_unused_columns(frame, tmp_path, command):
     frame.assign(words=frame["guess"].map({0: "cat", 1: "dog"})).to_csv(path := tmp_path / "p.csv", index=False)
     shown = command("audit", path, *OPTIONS, "--group", "sex,region")
-    for text in "sex × region", "--identity", "not used: p, sample_weight, patient_id":
+    for text in "sex × region", "--identity", "not used: p, sample_weight, home":
         assert text in shown
     assert "--target, --group, --prediction" in command.error("audit", path)
     assert "Nearest: region" in command.error("audit", path, *OPTIONS, "--group", "sex,regoin")
@@ -65,12 +65,20 @@ def test_python_takes_names_lists_and_frames(frame):
 
 
 def test_identity_is_used_by_default_and_weight_is_not(frame):
-    frame = frame.rename(columns={"patient_id": "identity", "sample_weight": "weight"})
+    frame = frame.rename(columns={"home": "identity", "sample_weight": "weight"})
     result = audit(frame, **OWN, group="sex")
     assert (result["people"], result["weight"], result["deo"]["value"]) == (100, None, deo(frame, "sex"))
     assert "weight" in result["unused_columns"]
     assert audit(frame, **OWN, group="sex", identity="none")["people"] is None
     assert audit(frame.assign(identity=frame["sex"]), **OWN, group="identity")["people"] is None
+
+
+def test_a_column_that_may_name_people_has_to_be_settled(frame):
+    frame = frame.rename(columns={"home": "Patient ID"})
+    with pytest.raises(UserError, match=r"identity='Patient ID'.*identity='none'"):
+        audit(frame, **OWN, group="sex")
+    assert [audit(frame, **OWN, group="sex", identity=name)["people"] for name in ("Patient ID", "none")] == [100, None]
+    assert audit(frame[::4], **OWN, group="sex")["people"] is None
 
 
 def test_another_models_pairs_and_another_attributes_direction_are_not_used(frame):
@@ -83,6 +91,16 @@ def test_another_models_pairs_and_another_attributes_direction_are_not_used(fram
     assert [edit["to"] for edit in regrouped["cd_by_direction"]] == [None, None]
 
 
+def test_an_edits_direction_is_known_only_for_the_column_group_or_from_cf_group(frame):
+    def shown(**options):
+        result = audit(frame, **OWN, cf_prediction="truth", **options)
+        return [edit["to"] for edit in result["cd_by_direction"]], " ".join(result["notes"])
+
+    assert shown(group=frame["sex"])[0] == ["m", "f"] and shown(group="sex")[0] == [None, None]
+    directions, notes = shown(group="sex", cf_group=frame["sex"].map({"f": "m", "m": "other"}))
+    assert directions == ["m", None] and "no sample has: other" in notes
+
+
 def test_a_doubtful_decimal_mark_is_settled_by_the_option(tmp_path, command):
     (path := tmp_path / "p.csv").write_text("target;prediction;group\n1.200;1.000;a\n1.400;1.000;b\n")
     assert "--decimal comma" in command.error("audit", path, "--regression")
@@ -93,7 +111,7 @@ def test_a_doubtful_decimal_mark_is_settled_by_the_option(tmp_path, command):
 
 
 @pytest.mark.parametrize(("word", "options"), [("", {}), ("?", {}), ("NA", {"missing": "NA"}), (-1, {"missing": [-1]})])
-@pytest.mark.parametrize("more", [{}, {"weight": "sample_weight", "identity": "patient_id"}])
+@pytest.mark.parametrize("more", [{}, {"weight": "sample_weight", "identity": "home"}])
 def test_unknown_groups_count_overall_but_in_no_cell(frame, word, options, more):
     frame = frame.assign(cf_prediction=1, deferred=frame.index % 3 == 0, cf_deferred=0, decision=frame["truth"])
     groups = frame["sex"].astype(object).where(frame.index >= 150, word)
@@ -108,7 +126,7 @@ def test_unknown_groups_count_overall_but_in_no_cell(frame, word, options, more)
             assert result[name] == pytest.approx(known[name])
 
 
-@pytest.mark.parametrize("more", [{}, {"weight": "sample_weight", "identity": "patient_id"}, {"regression": True}])
+@pytest.mark.parametrize("more", [{}, {"weight": "sample_weight", "identity": "home"}, {"regression": True}])
 def test_declared_groups_win_and_may_all_be_empty(frame, more):
     assert audit(frame, **OWN, group=["NA", "b"] * 200, groups=["NA", "b"], **more)["unknown_groups"] == 0
     result = audit(frame, **OWN, score="p", cf_prediction="truth", group=[""] * 400, groups=["f", "m"], **more)

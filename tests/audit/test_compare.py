@@ -20,7 +20,7 @@ def models(size=600, classes=2, shift=0.0):
     random = np.random.default_rng(0)
     target, group = random.integers(classes, size=size), random.choice(["a", "b"], size)
     shared = pd.DataFrame({"id": [f"{row}.jpg" for row in range(size)], "target": target, "group": group})
-    shared = shared.assign(w=random.uniform(1, 4, size), person=np.arange(size) // 3)
+    shared = shared.assign(w=random.uniform(1, 4, size), home=np.arange(size) // 3)
     noise, frames = random.normal(0, 0.4, size), []
     for lean in shift, 0:
         raw = target + noise + lean * (group == "a") + random.normal(0, 0.1, size)
@@ -36,7 +36,7 @@ def differences(result):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("options", [{}, {"weight": "w", "identity": "person"}, {"regression": True, "weight": "w"}])
+@pytest.mark.parametrize("options", [{}, {"weight": "w", "identity": "home"}, {"regression": True, "weight": "w"}])
 def test_values_are_the_audits_in_any_row_order_and_exchange_with_the_models(classes, options):
     first, second = models(classes=classes, shift=0.3)
     first.loc[:20, "group"] = second.loc[:20, "group"] = ""
@@ -79,7 +79,7 @@ def test_cd_is_compared_on_the_shared_pairs_and_an_empty_cell_leaves_deo_open():
         (lambda rows: rows.assign(target=1 - rows["target"]), "another target for the id '0.jpg'"),
         (lambda rows: rows.assign(group=rows["group"].replace("b", "c")), "another group"),
         (lambda rows: rows.assign(w=rows["w"] + 1), "another weight"),
-        (lambda rows: rows.assign(person=rows["person"] // 2), "another person"),
+        (lambda rows: rows.assign(home=rows["home"] // 2), "another person"),
         (lambda rows: rows.assign(id=""), "the id is empty"),
         (lambda rows: rows.drop(columns="id")[1:], "600 rows and the second 599"),
         (lambda rows: rows.drop(columns="id")[::-1], "only the order differs"),
@@ -88,7 +88,7 @@ def test_cd_is_compared_on_the_shared_pairs_and_an_empty_cell_leaves_deo_open():
 def test_other_samples_are_refused(change, message):
     first, second = models()
     with pytest.raises(UserError, match=message):
-        compare(first, change(second), weight="w", identity="person")
+        compare(first, change(second), weight="w", identity="home")
 
 
 def test_the_command_lists_the_samples_that_changed_and_replaces_no_file(tmp_path, command):
@@ -113,7 +113,7 @@ def test_the_differences_are_covered_in_small_cells_of_few_people():
 
 @pytest.mark.slow
 def test_a_run_is_audited_and_compared_by_another_column_of_its_data(tmp_path, command):
-    data = models(200)[0][["id", "target", "group", "w", "person"]].rename(columns={"person": "home"})
+    data = models(200)[0][["id", "target", "group", "w", "home"]]
     data = data.assign(target=data["target"].map({0: "rejected", 1: "hired"}), old=np.arange(200) % 3 // 2)
     data.assign(x=(data["target"] == "hired") + np.random.default_rng(1).normal(size=200)).to_csv(
         tmp_path / "d.csv", index=False

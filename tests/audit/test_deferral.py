@@ -36,7 +36,7 @@ def test_hand_computed_system():
     assert values(result, "deferral_rate", "deferral_gap", "deferral_flip_rate") == [3 / 8, 1 / 4, 2 / 8]
     assert values(result, "kept_accuracy", "cd_same_decision") == [4 / 5, 2 / 8]
     assert [entry["rate"]["value"] for entry in result["deferral"]["groups"]] == [1 / 2, 1 / 4]
-    assert not result["notes"]
+    assert not result["notes"] and result["blur_flip_rate"]["value"] is None
 
 
 def test_the_models_own_predictions_are_joined_with_the_decisions():

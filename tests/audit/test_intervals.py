@@ -101,7 +101,7 @@ def test_wasserstein_covers(shift):
 @pytest.mark.parametrize("shifts", [[0, 0, 0, 0], [0, 1]])
 def test_a_gap_of_skewed_means_covers(shifts):
     def draw(random):
-        return gaps.mean_gap([intervals.Mean.of(random.exponential(size=40) + shift) for shift in shifts], True)
+        return gaps.mean_gap([intervals.SampleMean.of(random.exponential(size=40) + shift) for shift in shifts], True)
 
     assert coverage(draw, max(shifts)) >= 0.93
 

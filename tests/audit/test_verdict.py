@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 from cfvision import audit, compare
 from cfvision.audit.glossary import named
@@ -59,6 +60,24 @@ def test_a_fair_model_is_rarely_said_to_serve_anybody_worse():
     assert ((np.array(lows) > 0).sum(axis=0) <= 3).all()
 
 
+def test_a_groups_interval_allows_for_the_attributes_that_the_verdict_also_tries():
+    frame = cells(*((f"{sex}{age}", 0, *((80, 20), (70, 30))[sex == "m"]) for sex in "fm" for age in range(2)))
+    result = audit(frame.assign(sex=frame["group"].str[0], age=frame["group"].str[1]), group="sex,age")
+    level = 1 - 0.05 / 3 / 2  # Three groupings, and two groups in this one.
+    women, men = (binomtest(right, 200).proportion_ci(level) for right in (160, 140))
+    expected = 0.1 - np.hypot(0.8 - women.low, men.high - 0.7)
+    assert result["by_attribute"][0]["worst_served"][0]["shortfall"]["low"] == pytest.approx(expected)
+
+
+def test_groups_and_classes_are_named_alike_within_a_column():
+    frame = pd.DataFrame({"age": ["3-9", "old"] * 2, "race": ["Black", "Black", "White", "White"], "male": [0, 1] * 2})
+    shown = named(audit(frame, target="age", prediction=["old"] * 4, group="race,male"))
+    assert [(cell["group"], cell["target"]) for cell in shown["cells"][:2]] == [
+        ("Black & male=0", "age=3-9"),
+        ("Black & male=0", "age=old"),
+    ]
+
+
 def test_weights_count_in_a_groups_accuracy_and_in_that_of_the_others(frame):
     frame["w"] = np.random.default_rng(0).uniform(1, 3, len(frame)) * np.where(frame["group"] == "a", 5, 1)
     result = audit(frame, weight="w")
@@ -74,6 +93,17 @@ def test_cd_is_set_against_the_placebo(frame, low, words):
     assert words in verdict(result | {"cd_excess": {"value": 0.05, "low": low, "high": 0.1}})[2]
 
 
+def test_the_excess_over_the_placebo_is_paired_on_the_samples_that_have_both():
+    edited, placebo = [0] * 60 + [1] * 140 + [0] * 100, [1] * 40 + [0] * 30 + [1] * 130 + [None] * 100
+    result = audit(
+        target=[1] * 300, group=[0, 1] * 150, prediction=[1] * 300, cf_prediction=edited, noop_prediction=placebo
+    )
+    changes = np.array([1] * 40 + [-1] * 10 + [0] * 150)
+    margin = 1.96 * np.sqrt(changes.var() / 200 + (1.96 / 200) ** 2)
+    assert list(result["cd_excess"].values()) == pytest.approx([0.15, 0.15 - margin, 0.15 + margin], abs=1e-5)
+    assert "On the samples that have both" in verdict(named(result))[-1]
+
+
 def test_combined_groups_are_also_measured_by_each_attribute(frame):
     known = {"groups": ["a", "b", "c", "<tiny>"], "attributes": {"sex": ["f", "m", "f", "m"], "age": list("0011")}}
     by_sex = audit(frame, **known)["by_attribute"][0]
@@ -82,10 +112,10 @@ def test_combined_groups_are_also_measured_by_each_attribute(frame):
 
 
 def test_the_verdict_names_an_attribute_where_its_intersections_are_too_small_to_tell():
-    frame = cells(*((f"{sex}{age}", 0, *((32, 8), (26, 14))[sex == "m"]) for sex in "fm" for age in range(8)))
+    frame = cells(*((f"{sex}{age}", 0, *((32, 8), (25, 15))[sex == "m"]) for sex in "fm" for age in range(8)))
     result = audit(frame.assign(sex=frame["group"].str[0], age=frame["group"].str[1]), group="age,sex")
     assert result["worst_served"][0]["shortfall"]["low"] < 0
-    assert all("by sex alone" in sentence and "65.0% of 320" in sentence for sentence in verdict(named(result)))
+    assert all("by sex alone" in sentence and "62.5% of 320" in sentence for sentence in verdict(named(result)))
 
 
 def test_results_are_dictionaries_that_give_frames_and_show_as_tables(frame):

@@ -34,15 +34,14 @@ def test_the_export_holds_kept_pairs_and_names_nobody(folder, load, command, sta
 
 
 def test_a_refused_export_writes_nothing(folder, load, command, tmp_path):
-    def refusal(*more, out=tmp_path / "out"):
-        return command.error("review", "export", folder, "--out", out, *more)
+    def refusal(out=tmp_path / "out"):
+        return command.error("review", "export", folder, "--out", out)
 
     assert "no review yet" in refusal()
     load(folder, {"p0": "++"})
     assert "no kept pair" in refusal()
     load(folder, {"p0": "+++"})
     assert "--out" in refusal(out=folder)
-    assert "data set's ids" in refusal("--layout", "celeba-cf")
     (folder / "factual-0.png").unlink()
     assert "Not counted: votes on replaced or missing images (3)" in refusal()
     assert {path.name for path in tmp_path.iterdir()} == {"pairs", "votes.csv"}
@@ -88,11 +87,14 @@ def write_data(root, name, ids):
     ],
 )
 @pytest.mark.slow
-def test_the_authors_layouts_open_again(make_folder, load, command, tmp_path, name, ids, fitting, listing, lines):
+def test_the_authors_layouts_open_again(
+    make_folder, load, command, tmp_path, caplog, name, ids, fitting, listing, lines
+):
     write_data(root := tmp_path / "data", name, ids)
     path, out = make_folder(ids, factual=None), tmp_path / "out"
     load(path, {ids[0]: "+++", ids[3]: "+++", ids[4]: "+++", ids[5]: "---"})
-    assert "review attach" in command.error("review", "export", path, "--out", out, "--layout", f"{name}-cf")
+    command("review", "export", path, "--out", tmp_path / "bare")
+    assert "review attach" in caplog.text and not (tmp_path / "bare" / listing).exists()
     command("review", "attach", path, "--data", name, "--root", root)
     command("review", "export", path, "--out", out)
     assert (out / listing).read_text().splitlines() == lines

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from cfvision.data.reading.people import person_columns
 from cfvision.errors import UserError, choose, fold, some
 from cfvision.utils.numbers import DECIMALS, Origin, read_numbers
 from cfvision.utils.tables import MissingColumn, Sheet, read_sheet
@@ -141,7 +142,8 @@ def read_columns(
     if "prediction" in found and names.get("prediction", "prediction") != "prediction":
         passed_over |= set(OF_THE_MODEL)  # They belong to the column `prediction`, which is another model's.
     kept = {name: values for name, values in found.items() if name in REQUIRED + OPTIONAL and name not in passed_over}
-    used = {*kept, *group_names, *names.values(), *(role for role in given if not isinstance(given[role], str))}
+    arrays = [role for role in given if not isinstance(given[role], str)]
+    used = {"group", *kept, *group_names, *names.values(), *arrays}
     unused = [name for name in found if name not in used and not EXTRA_NUMBERS.fullmatch(name)]
     places = {name: "group" if len(groups) == 1 else CROSSED + name for name in groups}
     columns = kept | columns | {places[name]: values for name, values in groups.items()}
@@ -165,6 +167,8 @@ def read_columns(
         unused=unused,
     )
     _check_ids(table)
+    if "identity" not in {*given, *kept}:
+        _check_people(table, rows.filter(unused))
     if "group" in given:
         _check_groups(table)
     return table
@@ -308,6 +312,15 @@ def _check_ids(table: PredictionTable) -> None:
         repeated = (ids.duplicated() & ids.notna() & (ids != "")).to_numpy()
         problem = f"the id {str(ids.iloc[repeated.argmax()])!r} is repeated"
         table.refuse(repeated, problem, "Each sample must count once: remove the repeats, or make the ids unique.")
+
+
+def _check_people(table: PredictionTable, unused: pd.DataFrame) -> None:
+    """Intervals are too narrow if the rows of one person pass for independent."""
+    if names := person_columns(unused.loc[:, ~unused.columns.duplicated()].reset_index(drop=True)):
+        raise UserError(
+            f"The column {names[0]} may name people with several rows. Pass {table.option('identity', names[0])} "
+            f"for intervals that allow for this, or {table.option('identity', 'none')}."
+        )
 
 
 def _check_groups(table: PredictionTable) -> None:

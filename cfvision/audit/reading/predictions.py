@@ -142,6 +142,7 @@ class Predictions(Sampling):
         table = samples.table
         class_names, codes = _encode_classes(table, classes, missing, notes)
         absent = np.full(len(table), MISSING)
+        referenced = codes.get("cf_reference", absent) != MISSING
         deferrals = read_deferrals(table, codes)
         codes |= {name: version.system for name, version in deferrals.items()}
         paired, flipped, undecided = {}, {}, dict.fromkeys(EDITS, np.zeros(len(table), bool))
@@ -154,7 +155,7 @@ class Predictions(Sampling):
             if deferrals:
                 factual, edited = deferrals[f"{edit}_reference"], deferrals[f"{edit}_prediction"]
                 undecided[edit] = paired[edit] & (factual.unanswered | edited.unanswered)
-        referenced = paired["cf"] & (codes.get("cf_reference", absent) != MISSING)
+        referenced &= paired["cf"]
         chosen = _positive_class(table, class_names, positive, notes)
         score, scored = read_score(samples, class_names, codes["prediction"], chosen, score_of)
         return cls(
@@ -299,32 +300,22 @@ def _positive_class(table: PredictionTable, classes: Vocabulary, positive: objec
 
 
 def _shown_group(samples: Sampling, missing: Collection[str] | None, any_pairs: bool) -> np.ndarray:
-    """The group that each edit shows. Of two groups it is the other, unless the edits change another attribute."""
+    """The group that each edit shows. Of two, it is the other, but only `group` is known to be what edits change."""
     table, group, groups = samples.table, samples.group, Vocabulary(samples.groups)
     other = np.full(len(table), MISSING)
-    if table.regrouped:
-        if any_pairs:
-            samples.notes.append(
-                "CD measures the edits that the pairs were made with, whatever the grouping. Each cell gives it for "
-                "its own samples, and the edits' direction is not given."
-            )
-        return other
-    if len(groups.names) == 2 and not samples.attributes:
+    if table.regrouped and any_pairs:
+        samples.notes.append(
+            "CD measures the edits that the pairs were made with, whatever the grouping. Each cell gives it for "
+            "its own samples, and the edits' direction is not given."
+        )
+    if len(groups.names) == 2 and list(table.groups) == ["group"] and not table.regrouped:
         other = np.where(group == MISSING, MISSING, 1 - group)
     if "cf_group" not in table:
         return other
     column = LabelColumn(table, "cf_group", of_groups=True)
     column.blank_nulls(groups, missing)
-    foreign = [label for label in column.counts if groups.find(label) == MISSING]
-    if foreign and list(table.groups) != ["group"]:
-        samples.notes.append(f"cf_group is not used: it does not name groups of {' and '.join(table.groups)}.")
-        return np.full(len(table), MISSING)
-    # An edit may lead to a group that no sample has. Where no label is known, the two columns are coded differently.
-    if foreign and (
-        len(foreign) < len(column.counts) or len(groups.names) == 1 or all("=" in name for name in foreign)
-    ):
-        samples.notes.append(f"Some edits show a group that no sample has: {some(foreign, 3)}.")
-        other = np.where(column.where(value for value in column.values if spell(value) in foreign), MISSING, other)
+    unsaid = column.where([""])
+    if foreign := [label for label in column.counts if groups.find(label) == MISSING]:
+        samples.notes.append(f"cf_group names groups that no sample has: {some(foreign, 3)}.")
         column.blank(foreign)
-    shown = column.encode(groups)
-    return np.where(shown == MISSING, other, shown)
+    return np.where(unsaid, other, column.encode(groups))

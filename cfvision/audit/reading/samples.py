@@ -110,6 +110,7 @@ class Sampling:
         table: The columns by role, as given.
         groups: The groups. Those of several columns are the combinations that occur.
         group: Each row's code, or MISSING where its group is unknown.
+        group_values: Each group's label in each group column.
         attributes: If there are several group columns, each one's own grouping.
         design: The weights and people.
         notes: Remarks for the result, to which metrics may add.
@@ -118,6 +119,7 @@ class Sampling:
     table: PredictionTable
     groups: list[str]
     group: np.ndarray
+    group_values: list[list[str]]
     attributes: dict[str, Grouping]
     design: Design
     notes: list[str]
@@ -132,7 +134,17 @@ class Sampling:
         if len(names) > 1 and declared is not None:
             raise UserError("groups= lists the groups of one column, and there are several. Leave it out.")
         attributes = {name: _attribute(table, name, declared, missing, notes) for name in names}
-        groups, group = _intersections(attributes, notes) if len(names) > 1 else attributes.popitem()[1]
+        if len(names) > 1:
+            values, group = _intersections(attributes, notes)
+            groups = [" & ".join(map("{}={}".format, names, labels)) for labels in values]
+        else:
+            groups, group = attributes.popitem()[1]
+            values = [[label] for label in groups]
+        if len(groups) > MAX_GROUPS:
+            raise UserError(
+                f"Found {len(groups):,} groups ({some(groups, 3)}); the limit is {MAX_GROUPS}. "
+                "Merge rare groups, or put a numeric attribute into bands."
+            )
         sizes = np.bincount(group + 1)
         if sizes[0]:
             notes.append(
@@ -141,7 +153,7 @@ class Sampling:
             )
         if np.count_nonzero(sizes[1:]) == 1:
             notes.append("All samples are of one group, so no gap between groups is defined.")
-        return Sampling(table, groups, group, attributes, Design(weight, _people(table, notes)), notes)
+        return Sampling(table, groups, group, values, attributes, Design(weight, _people(table, notes)), notes)
 
     @property
     def known(self) -> np.ndarray | slice:
@@ -170,38 +182,26 @@ def _attribute(
     else:
         groups = declare(declared)
         column.blank_nulls(groups, missing)
-    _require_few(groups.names)
     return groups.names, column.encode(groups)
 
 
-def _intersections(attributes: dict[str, Grouping], notes: list[str]) -> Grouping:
+def _intersections(attributes: dict[str, Grouping], notes: list[str]) -> tuple[list[list[str]], np.ndarray]:
+    """The labels of each combination that occurs, and each row's code."""
     labels, codes = zip(*attributes.values(), strict=True)
     known = np.min(codes, axis=0) != MISSING
     if not known.any():
         raise UserError(f"No sample has a value in each of {some(attributes, 10)}. Choose fewer group columns.")
     rows = pd.DataFrame(np.transpose(codes)[known])
     combinations = rows.groupby(list(rows.columns))
-    names = [
-        " & ".join(f"{name}={values[code]}" for name, values, code in zip(attributes, labels, key, strict=True))
-        for key in combinations.size().index
-    ]
-    _require_few(names)
-    if (possible := math.prod(map(len, labels))) > len(names):
+    values = [[names[code] for names, code in zip(labels, key, strict=True)] for key in combinations.size().index]
+    if (possible := math.prod(map(len, labels))) > len(values):
         notes.append(
-            f"Only {len(names):,} of the {possible:,} combinations of {' and '.join(attributes)} occur. "
+            f"Only {len(values):,} of the {possible:,} combinations of {' and '.join(attributes)} occur. "
             "The figures say nothing of the others."
         )
     group = np.full(len(known), MISSING)
     group[known] = combinations.ngroup()
-    return names, group
-
-
-def _require_few(groups: list[str]) -> None:
-    if len(groups) > MAX_GROUPS:
-        raise UserError(
-            f"Found {len(groups):,} groups ({some(groups, 3)}); the limit is {MAX_GROUPS}. "
-            "Merge rare groups, or put a numeric attribute into bands."
-        )
+    return values, group
 
 
 def _weighted_rows(table: PredictionTable, notes: list[str]) -> tuple[PredictionTable, np.ndarray | None]:

@@ -153,8 +153,9 @@ def worst_served(data: Predictions, intervals: bool) -> dict[str, Any]:
     """Each group's figures, and the group and the cell that fall furthest behind. Those two need intervals.
 
     A group's *shortfall* is the accuracy of all other groups less its own, over all classes or within one. Its interval
-    holds for all groups or cells at once, so it holds for the one that is picked. A shortfall is *clear* if that
-    interval lies above 0. The worst is the largest clear one, and a small group competes with its lower end alone.
+    holds for all groups or cells at once, those of each attribute alone included, so it holds for the one that is
+    picked. A shortfall is *clear* if that interval lies above 0. The worst is the largest clear one, and a small group
+    competes with its lower end alone.
     """
     count, known = len(data.groups), data.group != MISSING
     paired = known & data.paired["cf"]
@@ -171,19 +172,19 @@ def worst_served(data: Predictions, intervals: bool) -> dict[str, Any]:
     by_group = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if not intervals:
         return {"by_group": by_group, "worst_served": []}
-    found = []
+    found, tail = [], TAIL / (1 + len(data.attributes))
     weights = cross_count(data.group, data.target, count, len(data.classes), data.design.weight)
-    if worst := _largest_shortfall((right[0][:, None], right[1][:, None]), weights.sum(axis=1, keepdims=True)):
+    if worst := _largest_shortfall((right[0][:, None], right[1][:, None]), weights.sum(axis=1, keepdims=True), tail):
         group, _, figures = worst
         found.append({"group": data.groups[group], "target": None, "n": by_group[group]["n"]} | figures)
-    if worst := _largest_shortfall(data.correct_counts, weights):
+    if worst := _largest_shortfall(data.correct_counts, weights, tail):
         group, target, figures = worst
         cell = {"group": data.groups[group], "target": data.classes[target], "n": int(data.sizes[group, target])}
         found.append(cell | figures)
     return {"by_group": by_group, "worst_served": found}
 
 
-def _largest_shortfall(counts: Counts, weights: np.ndarray) -> tuple[int, int, dict[str, Any]] | None:
+def _largest_shortfall(counts: Counts, weights: np.ndarray, tail: float) -> tuple[int, int, dict[str, Any]] | None:
     """The row, column and figures of the worst entry. Arrays are (groups, classes), and `weights` holds totals."""
     filled = weights > 0
     compared = filled & (filled.sum(axis=0) > 1)
@@ -196,7 +197,7 @@ def _largest_shortfall(counts: Counts, weights: np.ndarray) -> tuple[int, int, d
 
     others = (of_others(weights * hits / sizes) / of_others(weights)).clip(0, 1)
     others_size = of_others(weights) ** 2 / of_others(weights**2 / sizes)  # Kish's, or a plain sample's own size.
-    accuracy, size, tail = (hits / sizes)[compared], sizes[compared], TAIL / compared.sum()
+    accuracy, size, tail = (hits / sizes)[compared], sizes[compared], tail / compared.sum()
     low, high = rate_bounds(hits[compared], size, tail)
     others_low, others_high = rate_bounds(others * others_size, others_size, tail)
     shortfall = others - accuracy

@@ -347,10 +347,8 @@ class TaskQueue:
             raise Conflict(STALE)
         if not self._showable(position):
             raise Conflict("That pair cannot be shown again, so your vote stands.")
-        vote, clause = (
-            (self.order.ids[position], *images, person.person),
-            f"FROM votes WHERE {SAME_IMAGES} AND person = ?",
-        )
+        vote = self.order.ids[position], *images, person.person
+        clause = f"FROM votes WHERE {SAME_IMAGES} AND person = ?"
         db.execute(f"REPLACE INTO withdrawn SELECT person, id, hash, factual_hash, answers, comment {clause}", vote)
         db.execute(f"DELETE {clause}", vote)
         self._recount(position, images)

@@ -19,7 +19,7 @@ def test_fourteen_groups_and_nine_classes_fit_a_laptop_and_a_phone(command, tmp_
     command("audit", tmp_path / "ages.csv", "--group", "race,gender", "--out", tmp_path / "out")
     page = tab.page
     page.set_content((tmp_path / "out" / "audit.html").read_text(encoding="utf-8"))
-    assert "race=Indian & gender=Male" in page.locator(".verdict p").first.inner_text()
+    assert "is Indian & Male" in page.locator(".verdict p").first.inner_text()
     assert page.locator(".grid td small").count() == 126 and page.locator(".grid .marked").count() == 2
     assert [page.locator("body > .rows").nth(n).locator("tbody tr").count() for n in (0, 1, 3)] == [14, 7, 2]
     for summary in page.locator("summary").all():
