@@ -1,7 +1,8 @@
 """A pair folder: `pairs.json` says what was edited, and `pairs.csv` lists each edit."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -112,22 +113,25 @@ class PairFolder:
         return (set(self.table["id"]) - set(self.usable["id"])) | self.rejected() | set(self.info.get("lost", ()))
 
     def randomly_reviewed(self) -> bool:
-        """Whether its review served the pairs at random, so that a part of it is a random sample."""
+        """Whether the pairs that its review has decided are a random sample."""
         if not (self.path / REVIEW).exists():
             return bool(self.info.get("review", {}).get("random_sample"))
-        return self._query("SELECT value FROM settings WHERE name = ?", "sample") == [("random",)]
+        with self._review() as database:
+            return is_random_sample(database)
 
-    def _query(self, statement: str, value: str) -> list[Any]:
+    @contextmanager
+    def _review(self) -> Iterator[sqlite3.Connection]:
         path = self.path / REVIEW
         try:
             with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as database:
                 check_review(database, path)
-                return database.execute(statement, (value,)).fetchall()
+                yield database
         except sqlite3.DatabaseError as error:
             raise review_error(path, error) from None
 
     def _reviewed(self, outcome: str) -> set[str]:
-        rows = [row[:-1] for row in self._query("SELECT * FROM outcomes WHERE outcome = ?", outcome)]
+        with self._review() as database:
+            rows = [row[:-1] for row in database.execute("SELECT * FROM outcomes WHERE outcome = ?", (outcome,))]
         if rows and len(rows[0]) == 2:  # Votes that name the edit alone: see `review.migrations`.
             rows = [(*edit, original) for edit, original in self.presumed_originals(rows).items()]
         return self._both_unchanged(rows)
@@ -168,6 +172,21 @@ def attached_original(pair_id: str) -> str:
 def check_review(database: sqlite3.Connection, path: Path) -> None:
     """Refuse a review that this release cannot read."""
     check_format(database.execute("PRAGMA user_version").fetchone()[0] or None, REVIEW_FORMAT, path)
+
+
+def is_random_sample(database: sqlite3.Connection) -> bool:
+    """Whether a review's decided pairs are a random sample.
+
+    They must have been served at random, and no pair may be undecided with as many votes as have decided others:
+    disputed pairs take longer.
+    """
+    if database.execute("SELECT value FROM settings WHERE name = 'sample'").fetchone() != ("random",):
+        return False
+    disputed = (
+        "SELECT 1 FROM outcomes JOIN counted USING (id, hash, factual_hash), rule "
+        "WHERE outcome = 'pending' AND round = 1 GROUP BY id, hash, factual_hash HAVING count(*) > reviewers - keep"
+    )
+    return database.execute(disputed).fetchone() is None
 
 
 def review_error(path: Path, error: sqlite3.DatabaseError) -> UserError:
