@@ -74,14 +74,22 @@ def json_text(content: Mapping[str, Any]) -> str:
     return json.dumps(content, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """Read a JSON object whose `format` is at most `version`."""
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object."""
     try:
         content = json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
-    check_format(content.get("format") if isinstance(content, dict) else None, version, path)
-    return dict(content)
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold a JSON object.")
+    return content
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """Read a JSON object whose `format` is at most `version`."""
+    content = read_json(path)
+    check_format(content.get("format"), version, path)
+    return content
 
 
 def check_format(found: object, version: int, path: Path) -> None:

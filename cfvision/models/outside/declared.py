@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -23,13 +23,17 @@ FEEDING = {
     "mean": r"((image|img|pixel|norm)_)?mean",
     "std": r"((image|img|pixel|norm)_)?std",
     "crop": r"crop(_pct)?",
-    "stretch": r"stretch",
+    "stretch": r"stretch|crop_mode",
     "interpolation": r"interpolation",
     "bgr": r"bgr|(channel|colou?r)_(order|space)|image\.bitmappixelformat",
 }
 PIXEL_RANGES = {"normalized_0_1": (0, 1), "normalized_1_1": (0.5, 0.5), "nominalrange_0_255": (0, 1 / 255)}
 """The mean and deviation that ONNX's `Image.NominalPixelRange` stands for."""
 ABOUT_FEEDING = re.compile(r"mean|std|norm|scale|resiz|crop|bgr|preproc|transform(?!ers)|range|interpolat")
+ABOUT_EVALUATION = re.compile(r"(val_|test_|eval_)?((center_)?crop|resize|transforms?)(_size)?|mean|std")
+"""The same among a checkpoint's settings, most of which are about training."""
+WORDS = {"bgr": {"bgr": True, "rgb": False}, "stretch": {"squ": True, "cen": False}}
+"""What a word means for these options, by its first three letters."""
 
 
 @dataclass
@@ -39,12 +43,14 @@ class Declared:
     Attributes:
         source: What to call the file.
         names: Each different list of classes.
+        unread_names: Entries that seem to list the classes in some other way.
         feeding: Its preprocessing, as `ModelOptions`.
         unread: Entries that seem to describe preprocessing in some other way.
     """
 
     source: str = ""
     names: list[list[str]] = field(default_factory=list)
+    unread_names: list[str] = field(default_factory=list)
     feeding: dict[str, Any] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
 
@@ -52,16 +58,20 @@ class Declared:
     def read(cls, content: Mapping[Any, Any], source: str, checkpoint: bool = False) -> "Declared":
         """Read a file's entries. In a `checkpoint`, a single number called `mean` or `std` may be any figure."""
         declared = cls(source)
+        about_feeding = ABOUT_EVALUATION.fullmatch if checkpoint else ABOUT_FEEDING.search
         for key, value in _entries(content):
             option = next((name for name, keys in FEEDING.items() if re.fullmatch(keys, key)), None)
             if NAMES.fullmatch(key) or INDICES.fullmatch(key):
                 if (names := _class_names(key, value)) and names not in declared.names:
                     declared.names.append(names)
+                elif not names and isinstance(_parsed(value), Mapping if checkpoint else Collection):
+                    declared.unread_names.append(key)
             elif key == "image.nominalpixelrange" and fold(str(value)) in PIXEL_RANGES:
                 declared.feeding |= dict(zip(("mean", "std"), PIXEL_RANGES[fold(value)], strict=True))
             elif option and (found := _option(option, _parsed(value), checkpoint)) is not None:
-                declared.feeding.setdefault(option, found)
-            elif ABOUT_FEEDING.search(key) and not checkpoint:
+                if declared.feeding.setdefault(option, found) != found:
+                    declared.unread.append(f"a second {option}, {key}")
+            elif about_feeding(key) and (not checkpoint or _parsed(value)):
                 declared.unread.append(key)
         return declared
 
@@ -72,6 +82,11 @@ class Declared:
             raise UserError(
                 f"{self.source} lists its classes in more than one way: {some(lists[0])}; and {some(lists[1])}. "
                 "List the class of each output in --classes."
+            )
+        if self.unread_names and not lists and options.classes is None:
+            raise UserError(
+                f"{self.source} names its classes in {some(self.unread_names)}, but not as one name for each output "
+                "from 0 on. List the class of each output in --classes."
             )
         return lists[0] if len(lists) == 1 else None
 
@@ -107,14 +122,14 @@ def _parsed(value: Any) -> Any:
 def _class_names(key: str, value: Any) -> list[str] | None:
     names = _parsed(value)
     if isinstance(names, str):
-        names = [name.strip() for name in re.split(r"[,;\n]", names.strip())]
+        names = [name.strip() for name in re.split(r"\n" if "\n" in names.strip() else "[,;]", names.strip())]
     if isinstance(names, Mapping):
         numbered = all(str(number).isdecimal() for number in names) and not INDICES.fullmatch(key)
         by_number = {str(number): name for number, name in zip(names.values(), names, strict=True)}
         if numbered:
             by_number = {str(number): name for number, name in names.items()}
         names = [by_number.get(str(output)) for output in range(len(names))]
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str | int) for name in names):
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str | int | float) for name in names):
         return None
     return [str(name) for name in names] if len(set(names)) == len(names) > 1 else None
 
@@ -127,8 +142,7 @@ def _option(name: str, value: Any, checkpoint: bool) -> Any:
     elif (checkpoint and name in ("mean", "std")) or (name == "crop" and isinstance(value, bool)):
         return None
     if isinstance(value, str):
-        value = value.lower()
-        value = {"bgr": True, "rgb": False}.get(value[:3], value) if name == "bgr" else value
+        value = WORDS.get(name, {}).get(value.lower()[:3], value.lower())
     try:
         return getattr(ModelOptions(**{name: value}), name)
     except ValidationError:

@@ -21,9 +21,9 @@ from torch import Tensor
 from cfvision.config.settings import validate
 from cfvision.errors import UserError, first_line, some
 from cfvision.models.outside.declared import Declared
-from cfvision.models.outside.options import ModelOptions, Side, read_json
+from cfvision.models.outside.options import ModelOptions, Side
 from cfvision.models.outside.preprocessing import USE_TRANSFORM, Preprocessing
-from cfvision.utils.files import check_format, file_hash, stable_hash
+from cfvision.utils.files import check_format, file_hash, read_json, stable_hash
 from cfvision.utils.terminal import log
 
 FORMAT = 1

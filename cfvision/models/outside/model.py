@@ -17,10 +17,11 @@ from cfvision.models.outside.architectures import forward_arguments
 from cfvision.models.outside.classes import ClassMap, GroupInput, match_classes, match_prompts, require_target
 from cfvision.models.outside.declared import Declared
 from cfvision.models.outside.exported import named_outputs, open_exported, optimum_files
-from cfvision.models.outside.options import ModelOptions, is_exported, read_json, short_name
+from cfvision.models.outside.options import ModelOptions, is_exported, short_name
 from cfvision.models.outside.preprocessing import Preprocessing, from_timm
 from cfvision.models.outside.saved import find_saved, load_processor
 from cfvision.models.outside.zero_shot import ZeroShot
+from cfvision.utils.files import read_json
 
 CPU = torch.device("cpu")
 # The share by which outputs may differ in the same batch, and in another, where low precision rounds differently.
@@ -196,6 +197,7 @@ def _exported(path: Path, options: ModelOptions, device: torch.device, fed: Prep
     beside = optimum_files(path) if "pixel_values" in model.inputs else []
     labelled = {"id2label": read_json(beside[0]).get("id2label")} if beside else {}
     declared = Declared.read(labelled | model.metadata, path.name)
+    notes = []
     if fed is None and beside:
         fed = load_processor(str(path.parent), options).with_options(options)
     elif fed is None:
@@ -205,11 +207,18 @@ def _exported(path: Path, options: ModelOptions, device: torch.device, fed: Prep
             recorded.mean = recorded.std = None
         recorded.size = None
         fed = fed.with_options(recorded, f"{path.name}'s").with_options(options)
+        if fed.origin == Preprocessing.origin and not about.side:
+            notes.append(
+                f"{path.name} does not record its preprocessing, so it was fed {fed.text}. If it was trained with "
+                "another, pass --model.mean, --model.std, --model.crop or --model.transform"
+            )
     groups = None
     if about.groups and "group" in model.inputs:
         groups = GroupInput(about.groups, about.group_columns, about.unknown_group)
     labels = about.classes or declared.labels(options)
-    return OutsideModel(path.name, model, fed, options, model.device, labels, groups=groups, target=about.target)
+    return OutsideModel(
+        path.name, model, fed, options, model.device, labels, groups=groups, target=about.target, notes=notes
+    )
 
 
 def _callable(function: Any, options: ModelOptions, side: int, fed: Preprocessing | None) -> OutsideModel:

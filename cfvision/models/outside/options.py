@@ -1,6 +1,5 @@
 """What a user may say about a model, where its files do not."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,6 @@ from pydantic import BaseModel, BeforeValidator, Field, PositiveFloat
 
 from cfvision.config.settings import STRICT
 from cfvision.errors import UserError
-from cfvision.utils.files import read_text
 
 Classes = str | list[str] | dict[str, str]
 Side = Annotated[int, Field(ge=16, le=1024)]
@@ -97,14 +95,3 @@ def short_name(name: str) -> str:
     """What to call a model, without saying where it is kept."""
     path = Path(name).expanduser()
     return path.absolute().name if path.is_absolute() or path.exists() else name
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object that describes a model."""
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold a JSON object.")
-    return content

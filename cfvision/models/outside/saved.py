@@ -11,18 +11,10 @@ from cfvision.errors import UserError, choose, first_line, some
 from cfvision.models.outside import preprocessing
 from cfvision.models.outside.architectures import Architecture, output_layer
 from cfvision.models.outside.declared import Declared
-from cfvision.models.outside.options import (
-    TIMM_SOURCES,
-    TORCHVISION,
-    ModelOptions,
-    is_hub_id,
-    is_outside,
-    is_run,
-    read_json,
-)
+from cfvision.models.outside.options import TIMM_SOURCES, TORCHVISION, ModelOptions, is_hub_id, is_outside, is_run
 from cfvision.models.outside.preprocessing import STATE_IT, Preprocessing
 from cfvision.models.outside.state_dicts import State, read_checkpoint, state_digest, unwrap
-from cfvision.utils.files import stable_hash
+from cfvision.utils.files import read_json, stable_hash
 from cfvision.utils.terminal import log
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

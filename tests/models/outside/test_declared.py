@@ -97,6 +97,8 @@ def test_what_a_file_declares_is_used(kind, exported, data):
         (blue, {"free": (0, 1, 2, 3)}, "channels-last", {"size": 16, "channels_last": False}),
         (blue, {"metadata": {"classes": "0,1", "names": "1,0"}}, "--classes", {"classes": "0,1"}),
         (blue, {"metadata": {"classes": "red,blue"}}, "--classes", {"classes": "red=0,blue=1"}),
+        (lambda x: -blue(x), {"metadata": {"classes": "1|0"}}, "--classes", {"classes": "1,0"}),
+        (lambda x: -blue(x), {"metadata": {"id2label": "{1: '1', 2: '0'}"}}, "--classes", {"classes": "1,0"}),
         (lambda x: blue(x / 2), {"metadata": {"rescale": "2"}}, "rescale", {"std": 0.5}),
         (lambda x: blue(x + 0.5), {"metadata": {"mean": "127.5", "std": "255"}}, "mean 0.5,", {"mean": 0.5, "std": 1}),
         (blue, {"example": RGB[:, :, :12]}, "transform", {"transform": lambda image: tensor(image)}),
@@ -132,6 +134,21 @@ def test_a_checkpoints_classes_and_preprocessing_are_used(resnet, tmp_path):
     model = open_model("test_resnet", ModelOptions(weights=tmp_path / "best.pt", std=0.25), CPU)
     fed = model.preprocessing
     assert (model.labels, fed.size, fed.mean, fed.std) == (["dog", "cat"], 48, (0.1, 0.2, 0.3), (0.25,) * 3)
+
+
+@pytest.mark.parametrize("settings", [{"val_crop_size": 148}, {"center_crop": 148}, {"mean": 0.5, "std": 0.5}])
+def test_a_checkpoints_preprocessing_that_is_not_read_must_be_stated(resnet, tmp_path, settings):
+    torch.save({"model": resnet().state_dict(), "args": Namespace(**settings)}, path := tmp_path / "best.pt")
+    with pytest.raises(UserError, match=next(iter(settings))):
+        open_model("test_resnet", ModelOptions(weights=path), CPU)
+    assert open_model("test_resnet", ModelOptions(weights=path, crop=0.8), CPU).preprocessing.crop == 0.8
+
+
+def test_a_file_without_its_preprocessing_says_so_beside_the_figures(exported, data):
+    for options, noted in ({}, True), ({"std": 1}, False):
+        assert (
+            any("--model.transform" in note for note in audit_model(exported(blue), data, **options)["notes"]) == noted
+        )
 
 
 def test_eleven_classes_without_names_may_be_in_either_order(tmp_path):
