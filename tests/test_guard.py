@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -131,3 +132,14 @@ def test_no_command_changes_a_file_that_it_did_not_write(project, tmp_path, monk
         if not path.exists() or path.read_bytes().split() != [b"id,mine", b"portrait-000019,1"]:
             lost.append(path.name)
     assert not lost
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["import-pairs edits", "edit --editor editor --split test --limit 3"])
+def test_a_status_that_a_user_has_set_outlasts_a_repeat_of_the_command(project, tmp_path, monkeypatch, command, line):
+    monkeypatch.chdir(shutil.copytree(project, tmp_path / "copy"))
+    words, table = f"{line} {DATA} --out out".split(), Path("out/pairs.csv")
+    command(*words)
+    pd.read_csv(table, dtype=str).assign(status=["failed", "blocked", "ok"]).to_csv(table, index=False)
+    command(*words)
+    assert pd.read_csv(table)["status"].tolist() == ["failed", "blocked", "ok"]

@@ -14,13 +14,13 @@ from cfvision.errors import UserError
 from cfvision.utils import tables
 from cfvision.utils.files import atomic, read_versioned
 from cfvision.utils.numbers import read_numbers
-from cfvision.utils.tables import parse_sheet, read_sheet, read_table, table_text
+from cfvision.utils.tables import read_sheet, read_table, table_text
 
 HERE = Path("table.csv")
 
 
 def parse_table(text, path, required):
-    return parse_sheet(text, path, required).rows
+    return read_sheet(path, required, text=text).rows
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -123,7 +123,7 @@ def test_a_malformed_row_is_named(rows, message):
     ],
 )
 def test_a_file_has_one_number_format(text, expected):
-    table, origin = parse_sheet(text, HERE, ["a"])
+    table, origin = read_sheet(HERE, ["a"], text=text)
     assert read_numbers(table["a"], origin).tolist() == expected
 
 
@@ -156,11 +156,19 @@ def test_merged_settings_may_be_overridden_and_dates_stay_text():
     assert parse_yaml("a: &a {x: 1}\nb: {<<: *a, x: 2024-13-45}", "")["b"] == {"x": "2024-13-45"}
 
 
-def test_a_last_row_is_never_dropped_as_a_total():
+@pytest.mark.parametrize("last", ["Total,,3", "2,Grand total,3", "Mean:,x,1.5"])
+def test_a_last_row_that_may_be_a_total_is_neither_dropped_nor_read(last):
     with pytest.raises(UserError, match="line 4"):
-        parse_table("id,group,n\na,x,1\nb,y,2\nTotal,,3", HERE, ["id"])
-    assert len(parse_table("id,group,n\na,x,1\ntotal,y,2", HERE, ["id"])) == 2
+        parse_table(f"id,group,n\na,x,1\nb,y,2\n{last}", HERE, ["id"])
+    assert len(parse_table(f"id,group,n\na,x,1\n{last}\nb,y,2", HERE, ["id"])) == 3
     assert len(parse_table("group,n\nHigh,1\nAverage,2\nAverage,", HERE, ["group"])) == 3
+
+
+def test_a_last_row_that_sums_a_column_is_refused():
+    rows = "\n".join(["id,n", *(f"{number},{number % 2}" for number in range(30))])
+    with pytest.raises(UserError, match="line 32"):
+        parse_table(f"{rows}\n,15", HERE, ["id"])
+    assert len(parse_table(f"{rows}\n30,14", HERE, ["id"])) == 31
 
 
 def workbook(path, merged=None, **cells):

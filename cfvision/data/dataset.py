@@ -18,13 +18,13 @@ from cfvision.data.inputs.inject import Injection, inject
 from cfvision.data.inputs.sources import Encoded, Files, Source
 from cfvision.data.manifest import SPLITS, Manifest, Schema, Split
 from cfvision.data.pairs.edits import Edits, attach
-from cfvision.data.reading.columns import encode_groups, encode_target
+from cfvision.data.reading.columns import encode_groups, encode_target, is_missing
 from cfvision.data.reading.people import join_keys
 from cfvision.data.reading.splits import Draw, drawn_note, subsample
 from cfvision.data.region import Ellipse
 from cfvision.errors import UserError, choose, some
 from cfvision.utils.tables import as_text
-from cfvision.utils.vocabulary import MISSING, doubtful_labels, null_labels, split_names
+from cfvision.utils.vocabulary import MISSING, doubtful_labels, spell, split_names
 
 Names = list[str] | str | None
 
@@ -204,12 +204,6 @@ class DataSet(ABC):
             positive = word if word in {cell.casefold() for cell in column.unique()} else str(positive)
         return encode_target(column, split_names(self.classes) or order, positive, notes)
 
-    def encode_groups(
-        self, table: pd.DataFrame, columns: list[str], orders: Mapping[str, Sequence[str]], notes: list[str]
-    ) -> tuple[np.ndarray, list[list[str]]]:
-        """The group of each row, and each group's values in these columns."""
-        return encode_groups(table[columns], orders, self.null_words, notes)
-
     def fit_inputs(self, manifest: Manifest, samples: Samples) -> Manifest:
         """Add to the schema any preprocessing, fitted on the training rows that the subsample has left."""
         return manifest
@@ -229,16 +223,9 @@ class DataSet(ABC):
     def labelled(self, samples: Samples) -> Samples:
         """The samples that have a target."""
         target = samples.table[choose(self.target, samples.table.columns.drop(["id", "split"]), "column")]
-        if target.dtype.kind == "f":
-            lacking = target.isna().to_numpy()
-        else:
-            cells = list(target.unique())
-            if self.missing is None and not self.classes and (doubtful := doubtful_labels(cells)):
-                raise UserError(
-                    f"The target {doubtful[0]!r} of {target.name} may be a class, or mean that there is no label. Pass "
-                    f"--data.missing={quote(','.join(doubtful))} for no label, or --data.missing='' for a class."
-                )
-            lacking = target.isin(null_labels(cells, self.null_words) - set(split_names(self.classes))).to_numpy()
+        if not self.classes:
+            self.require_stated(target)
+        lacking = (is_missing(target, self.null_words) & ~target.isin(split_names(self.classes))).to_numpy()
         if lacking.all() or (lacking.any() and not self.skip_missing):
             first = f", the first on line {target.index[lacking.argmax()]}" if target.index.name == "line" else ""
             raise UserError(
@@ -246,6 +233,18 @@ class DataSet(ABC):
                 f"{some(samples.table['id'][lacking])}. Label them, or pass --data.skip_missing true to leave them out."
             )
         return samples.without(lacking, "rows without a target")
+
+    def require_stated(self, column: pd.Series) -> None:
+        """Refuse a value such as -1 or `Unknown`, unless `missing` says whether it stands for none."""
+        cells = list(column.dropna().unique())
+        if column.dtype.kind == "f":  # Such a code lies at an end of the measurements.
+            cells.sort()
+            cells = list(map(spell, cells[:4] + cells[-4:]))
+        if self.missing is None and (doubtful := doubtful_labels(cells)):
+            raise UserError(
+                f"In the column {column.name}, {doubtful[0]!r} may be a value, or mean that there is none. Pass "
+                f"--data.missing={quote(','.join(doubtful))} for none, or --data.missing='' for a value."
+            )
 
     def _encode(self, samples: Samples) -> Manifest:
         labels, notes = samples.table.drop(columns=["id", "split"]), list(samples.notes)
@@ -259,7 +258,7 @@ class DataSet(ABC):
             columns = list(dict.fromkeys(choose(column, labels, "column") for column in self.group_columns))
             if name in columns or not columns:
                 raise UserError(f"The group needs at least one column, and cannot include the target, {name}.")
-            group, values = self.encode_groups(labels, columns, samples.orders, notes)
+            group, values = encode_groups(labels[columns], samples.orders, self.null_words, notes)
             schema = replace(schema, group_columns=columns, group_values=values)
         return self.assemble(replace(samples, notes=tuple(notes)), target, group, schema)
 

@@ -14,10 +14,10 @@ from torch import Tensor
 
 from cfvision.config.settings import build
 from cfvision.data.datasets.custom import RESERVED
-from cfvision.data.datasets.tabular.encoding import Features, encode, surprises
+from cfvision.data.datasets.tabular.encoding import encode, surprises
 from cfvision.data.datasets.tabular.table import TabularDataSet
 from cfvision.data.inputs.images import SUFFIXES, visible_files
-from cfvision.data.inputs.sources import Encoded, Files
+from cfvision.data.inputs.sources import Encoded, Features, Files
 from cfvision.data.manifest import Schema
 from cfvision.data.reading.conditions import Condition
 from cfvision.data.reading.listing import Layout, Listing
@@ -67,17 +67,8 @@ class NewRows:
 
     def groups(self) -> list[str]:
         """Each row's group, by name, or "" where a cell of it has no value."""
-        columns, names = self.schema.group_columns, self.schema.groups
-        cells = self.dataset.derive(self.table, columns, self.where)[columns]
-        find, groups = cache(self.schema.find_group), []
-        for line, *values in cells.itertuples(name=None):
-            if (group := find(tuple(values))) < 0 and not null_labels(values):
-                raise UserError(
-                    f"{self.where}, line {line}: {', '.join(columns)} is {some(map(repr, values), len(values))}, "
-                    f"and this method needs one of the groups {some(names, 10)}."
-                )
-            groups.append(names[group] if group >= 0 else "")
-        return groups
+        columns = self.schema.group_columns
+        return _spelled(self.dataset.derive(self.table, columns, self.where), columns, self.schema)
 
 
 def read_new_rows(paths: Sequence[Path], data: Mapping[str, Any], schema: Schema) -> NewRows:
@@ -160,7 +151,7 @@ def _spelled(table: pd.DataFrame, columns: list[str], schema: Schema) -> list[st
     def name(row: tuple[str, ...]) -> str:
         if len(row) == len(schema.group_columns) and (group := schema.find_group(row)) >= 0:
             return schema.groups[group]
-        return " & ".join(row) if all(row) else ""
+        return "" if null_labels(row) else " & ".join(row)
 
     return list(map(name, table[columns].itertuples(index=False, name=None)))
 

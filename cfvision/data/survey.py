@@ -5,12 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.fft import dctn
 
 from cfvision.data.inputs.cache import cached_rows
+from cfvision.data.inputs.copies import content_keys
 from cfvision.data.inputs.sources import Encoded, ImageSource, Pixels, Source
 from cfvision.data.manifest import SPLITS, Manifest
 from cfvision.errors import UserError, some
@@ -72,7 +72,7 @@ def check_images(manifest: Manifest, near: bool) -> dict[str, Any] | None:
     images: Source = getattr(manifest.inputs, "base", manifest.inputs)
     if not isinstance(images, Encoded | Pixels):
         return None
-    frame, hashes = manifest.frame, pd.Series(images.hashes, dtype=object)
+    frame, hashes = manifest.frame, content_keys(manifest)
     found: dict[str, Any] = {
         "missing": [images.name(int(row)) for row in np.flatnonzero(hashes == "")],
         "copies": frame["id"][hashes.duplicated() & (hashes != "")].tolist(),

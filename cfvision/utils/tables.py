@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import math
 import re
 import zipfile
 import zlib
@@ -31,7 +32,8 @@ HEADER_SEARCH_ROWS, PARQUET_BATCH = 50, 256
 DELIMITED, JSON_LINES, EXCEL, PARQUET = (".csv", ".tsv"), (".jsonl", ".ndjson"), (".xlsx", ".xlsm"), (".parquet", ".pq")
 # What a spreadsheet would run as a formula. Plain signed numbers are safe.
 FORMULA = r"'*(?![+-][\d.]+(?:[eE][+-]?\d+)?$)[=+\-@\t\r]"
-TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|mean):?")
+TOTAL = re.compile(r"(?i)((.* |sub)?totals?|sum|summe|gesamt|average|mean|overall):?")
+LEAST_SUMMED = 10  # Fewer numbers may add up to another by chance.
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
@@ -69,6 +71,7 @@ def read_sheet(
     optional: Sequence[str] = (),
     header: Sequence[str] = (),
     only: bool = False,
+    text: str | None = None,
 ) -> Sheet:
     """Read delimited text or JSON Lines, either of them compressed, Excel or parquet.
 
@@ -81,10 +84,17 @@ def read_sheet(
         optional: Columns that it may have, matched likewise.
         header: The columns of delimited text, should it have no header.
         only: Leave out all other columns, to save memory.
+        text: The content of a delimited file, if it has been read and mended already.
     """
     kind = table_format(path)
     if kind not in (*JSON_LINES, *EXCEL, *PARQUET):
-        return parse_sheet(read_table_text(path), path, required, optional, header, only)
+        text = read_table_text(path) if text is None else text
+        separator, first = _dialect(text, required, optional, header)
+        lines = _rows(text, separator, path, first[0])
+        table, origin = _sheet(first, lines, text.count("\n"), path, required, optional, only)
+        if "'" in text:
+            table = table.replace(f"^'(?={FORMULA})", "", regex=True)
+        return Sheet(table, replace(origin, separator=separator))
     if kind in EXCEL:
         rows = _worksheet(path, required)
     else:
@@ -95,15 +105,8 @@ def read_sheet(
     return Sheet(table, replace(origin, decimal=BOTH if origin.decimal == "," else "."))  # Typed numbers have a point.
 
 
-def parse_sheet(
-    text: str,
-    path: Path,
-    required: Sequence[str] = (),
-    optional: Sequence[str] = (),
-    header: Sequence[str] = (),
-    only: bool = False,
-) -> Sheet:
-    """`read_sheet` for delimited text that was read from `path` and mended first."""
+def _dialect(text: str, required: Sequence[str], optional: Sequence[str], header: Sequence[str]) -> tuple[str, Row]:
+    """The separator of delimited text, and its header."""
     separators = SEPARATORS if len(header or required) > 1 else SEPARATORS.strip(" ")
     starts = {mark: _first_rows(text, mark) for mark in separators}
     found = {mark: _header_row(rows, header or required, optional) for mark, rows in starts.items()}
@@ -114,11 +117,7 @@ def parse_sheet(
         separator = max(starts, key=lambda mark: sum(len(cells) == len(header) for _, cells in starts[mark]))
         line = next((line for line, cells in starts[separator] if sum(map(bool, cells)) > 1), 1)
         first = line - 1, list(header)
-    rows = _rows(text, separator, path, first[0])
-    table, origin = _sheet(first, rows, text.count("\n"), path, required, optional, only)
-    if "'" in text:
-        table = table.replace(f"^'(?={FORMULA})", "", regex=True)
-    return Sheet(table, replace(origin, separator=separator))
+    return separator, first
 
 
 def require_size(path: Path, rows: int, columns: int = 1, size: int = 0) -> None:
@@ -250,11 +249,17 @@ def _is_header(cells: list[str], names: set[str], sought: set[str]) -> bool:
 
 
 def _may_be_total(body: list[list[str]]) -> bool:
-    """Whether the last row starts with a word such as `Total` that its column has nowhere else, and has a gap."""
+    """Whether the last row has a word such as `Total` that its column has nowhere else, or the sum of a column."""
     *others, last = body
-    at = next((at for at, cell in enumerate(last) if cell), 0)
-    has_gap = any(above and not cell for cell, above in zip(last, others[-1], strict=True))
-    return has_gap and bool(TOTAL.fullmatch(last[at])) and all(row[at].lower() != last[at].lower() for row in others)
+    for at, cell in enumerate(last):
+        if TOTAL.fullmatch(cell) and all(row[at].lower() != cell.lower() for row in others):
+            return True
+        with suppress(ValueError):
+            if all(float(row[at] or 0) < float(cell) for row in others[-LEAST_SUMMED:]):
+                terms = [number for row in others if (number := float(row[at] or 0))]
+                if len(terms) >= LEAST_SUMMED and min(terms) > 0 and math.isclose(sum(terms), float(cell)):
+                    return True
+    return False
 
 
 def _header_row(rows: Iterable[Row], required: Collection[str], optional: Collection[str]) -> tuple[_Merit, Row]:

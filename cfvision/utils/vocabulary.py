@@ -17,10 +17,11 @@ NULL_WORDS = frozenset({"", "?", ".", "-", "na", "n/a", "#n/a", "<na>", "nan", "
 """What R, pandas, spreadsheets and people write for an absent value, in lower case."""
 SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]")
 MAY_BE_NULL = re.compile(
-    r"n\.a|n/?[dk]|unk(nown)?|missing|un(specified|disclosed|reported|recorded|determined|labell?ed)|refused"
+    r"n\.a|n/?[dk]|unk|(.*\W)?unknown(\W.*)?|missing|refused"
+    r"|un(specified|disclosed|reported|recorded|determined|defined|identified|assigned|labell?ed)"
     r"|not (known|stated|specified|reported|recorded|given|provided|available|disclosed|collected|applicable)"
-    r"|no (answer|data|label|response)|do(n.?t| not) know|(prefers? not|declined?) to \w+|declined|unknown ?(/|or ).*"
-    r"|--+|\((blank|null|missing)\)|unable to \w+|patient (declined|refused).*"
+    r"|no (answer|data|label|response)|do(n.?t| not) know|(prefers? not|declined?) to \w+|declined"
+    r"|--+|[–—]|\\n|\((blank|null|none|missing)\)|unable to \w+|patient (declined|refused).*"
 )
 """The `label_key`s that some files use for an absent value, and others for a label."""
 _MONTH = "(jan|feb|mar|mär|mrz|apr|may|mai|jun|jul|aug|sep|oct|okt|nov|dec|dez)[a-z]*"
@@ -172,7 +173,7 @@ def unknown_groups(labels: Collection[str], column: str, missing: Collection[str
 def doubtful_labels(labels: Collection[str]) -> list[str]:
     """Those that may stand for no value: words such as `Unknown`, and codes such as -1 or 999 beside the others."""
     numbers = {spell(label): number for label in labels if (number := as_number(label)) is not None}
-    marks = [label for label in numbers if re.fullmatch(r"-1|-9+|99+", label)]
+    marks = [label for label in numbers if re.fullmatch(r"-1|-100|-9+|99+|255", label)]
     codes = [number for label, number in numbers.items() if label not in marks]
     if len(set(codes)) < 2 or min(codes) < 0:
         marks = []

@@ -9,7 +9,7 @@ import pytest
 from cfvision.data.inputs import cache
 from cfvision.data.inputs.copies import require_held_out, sample_record
 from cfvision.data.inputs.sources import Files
-from cfvision.data.survey import near_copies
+from cfvision.data.survey import check_images, near_copies
 from cfvision.errors import UserError
 
 TINY = "--backbone", "small-cnn", "--backbone.widths", "[4]", "--image-size", 16, "--epochs", 1, "--machine.workers", 0
@@ -72,6 +72,15 @@ def test_a_teacher_is_checked_by_content_and_a_run_reopens_as_it_was(tmp_path, t
     assert "has 3 rows, and the run predicted 8" in command.error("audit", tmp_path / "s")
 
 
+@pytest.mark.slow
+def test_a_teacher_with_a_root_of_its_own_learns_from_that(tmp_path, table, command):
+    table["split"] = np.repeat(["train", "val", "test"] * 2, [12, 4, 4] * 2)
+    ours, theirs = saved(table[:20], tmp_path / "ours.csv"), saved(table[20:], tmp_path / "theirs.csv")
+    words = "--data", "custom", "--root", ours, *TINY, "--method", "kd", "--teacher.settings.root", theirs
+    command("train", *words, "--out", tmp_path / "run")
+    assert set(pd.read_csv(tmp_path / "run" / "teacher" / "samples.csv")["id"]) == set(table["image"][20:])
+
+
 def test_a_file_is_hashed_again_only_once_it_has_changed(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "SETTLED_SECONDS", -1)
     paths = [tmp_path / name for name in "ab"]
@@ -110,6 +119,7 @@ def test_an_image_saved_again_in_other_bytes_is_a_copy(tmp_path, table, load, ph
     again = table.assign(image=[f"b/{number}.bmp" for number in range(40)])
     manifest = load("custom", saved(pd.concat([table, again]), tmp_path / "labels.csv"))
     assert manifest.frame["split"][:40].tolist() == manifest.frame["split"][40:].tolist()
+    assert len(check_images(manifest, near=False)["copies"]) == 40
     teacher = load("custom", saved(table, tmp_path / "teacher.csv"))
     student = load("custom", saved(again.assign(split=["train", "val", "test", "test"] * 10), tmp_path / "student.csv"))
     with pytest.raises(UserError, match="test samples"):

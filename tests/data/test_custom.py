@@ -196,7 +196,7 @@ def test_people_with_several_labels_are_split_near_the_shares_in_any_order(custo
     )
 
 
-@pytest.mark.parametrize("mark", ["-1", "unlabeled"])
+@pytest.mark.parametrize("mark", ["-1", "-100", "unlabeled"])
 def test_a_target_that_may_mean_no_label_needs_the_setting(custom, mark):
     lines = labelled(["0", "1", mark])
     with pytest.raises(UserError, match=f"--data.missing={mark} "):

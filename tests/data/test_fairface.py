@@ -5,13 +5,13 @@ from cfvision.errors import UserError
 AGES = ["0-2", "3-9", "10-19", "20-29", "30-39", "more than 70"]
 
 
-def write(folder, ages=AGES, separator=","):
+def write(folder, ages=AGES):
     for split, repeats in ("train", 10), ("val", 1):
         rows = [("file", "age", "gender", "race", "service_test")]
         for number, age in enumerate(ages * repeats):
             race = ["Latino_Hispanic", "East Asian", "white"][number % 3]
             rows.append((f"{split}/{number}.jpg", age, ["Male", "Female"][number % 2], race, "True"))
-        (folder / f"fairface_label_{split}.csv").write_text("\n".join(map(separator.join, rows)))
+        (folder / f"fairface_label_{split}.csv").write_text("\n".join(map(",".join, rows)))
     return folder
 
 
@@ -28,17 +28,10 @@ def test_labels_follow_the_declared_order(tmp_path, load):
     assert (schema.classes, schema.groups) == (AGES, ["East Asian", "Latino_Hispanic", "White"])
 
 
-@pytest.mark.parametrize(
-    "dates", [("9-Mar", "Oct-19"), ("03-Sep", "19-Oct"), ("3/9/2024", "10/19/2024"), ("2024-03-09", "2019-10-01")]
-)
-def test_ages_that_became_dates_are_repaired(tmp_path, load, dates):
-    clean = load("fairface", write(tmp_path), target="age").frame
-    assert load("fairface", write(tmp_path, [AGES[0], *dates, *AGES[3:]], ";"), target="age").frame.equals(clean)
-
-
-def test_another_age_is_refused_with_its_line(tmp_path, load):
-    with pytest.raises(UserError, match="line 3: age is '45360'"):
-        load("fairface", write(tmp_path, ["0-2", "45360"]))
+@pytest.mark.parametrize("age", ["45360", "9-Mar"])
+def test_another_age_is_refused_with_its_line(tmp_path, load, age):
+    with pytest.raises(UserError, match=f"line 3: age is '{age}'"):
+        load("fairface", write(tmp_path, ["0-2", age]))
 
 
 def test_real_data_has_fourteen_groups(real_data, load):

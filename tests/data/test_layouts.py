@@ -203,6 +203,14 @@ def test_a_missing_shard_is_refused_or_noted(tmp_path, shards, load, name):
     assert len(load("custom", tmp_path / f"{name.format(0)}.parquet")) == 20
 
 
+def test_a_missing_shard_of_labels_alone_is_refused(tmp_path, load):
+    for number in 0, 2:
+        rows = pd.DataFrame({"image": [f"{number}-{row}.png" for row in range(2)], "target": [0, 1], "group": [0, 1]})
+        rows.to_parquet(tmp_path / f"train-{number:05}-of-00003.parquet")
+    with pytest.raises(UserError, match="1 of the shards"):
+        load("custom", tmp_path)
+
+
 @pytest.fixture
 def folders(tmp_path, photo):
     for number in NUMBERS:

@@ -1,6 +1,5 @@
 """FairFace (Kärkkäinen and Joo, 2021)."""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from cfvision.data.reading.splits import Draw
 from cfvision.data.region import Faces
 from cfvision.errors import UserError, fold, some
 from cfvision.utils.tables import read_table
-from cfvision.utils.terminal import log
 
 SIZE = 97_698
 FOLDERS = ("fairface", "fairface-dataset")
@@ -24,8 +22,6 @@ VOCABULARY = {
     "gender": ("Female", "Male"),
     "race": ("Black", "East Asian", "Indian", "Latino_Hispanic", "Middle Eastern", "Southeast Asian", "White"),
 }
-# The two ranges that a spreadsheet takes for dates, and the month and day that it reads in them.
-DATES = {"3-9": ({"3", "mar", "9"}, {"3", "sep", "9"}), "10-19": ({"10", "oct", "19"}, {"10", "oct", "1", "2019"})}
 WHERE = "Get the images and both label files from https://github.com/joojs/fairface."
 
 
@@ -97,11 +93,6 @@ class FairFace(DataSet):
 
 def _spelled(table: pd.DataFrame, path: Path) -> pd.DataFrame:
     """The labels as the data set's authors spell them."""
-    repairs = {text: age for text in table["age"].unique() if (age := _age_of_date(text))}
-    if repairs:
-        count = table["age"].isin(repairs).sum()
-        log.warning(f"{path}: repaired {count:,} ages that a spreadsheet had turned into dates ({some(repairs)}).")
-    table["age"] = table["age"].replace(repairs)
     for column, labels in VOCABULARY.items():
         known = {fold(label): label for label in labels}
         read = table[column].map({text: known.get(fold(text)) for text in table[column].unique()})
@@ -110,17 +101,3 @@ def _spelled(table: pd.DataFrame, path: Path) -> pd.DataFrame:
             raise UserError(f"{path}, line {line}: {column} is {table[column][line]!r}, not one of {some(labels, 9)}.")
         table[column] = read
     return table
-
-
-def _age_of_date(text: str) -> str | None:
-    """The range behind `9-Mar`, `03-Sep`, `Oct-19`, `10/19/2024`, `2019-10-01` and the like."""
-    words = [word.lstrip("0")[: 3 if word.isalpha() else 4] for word in re.findall(r"[a-z]+|\d+", text.lower())]
-    words = [word for word in words if word]
-    if text in VOCABULARY["age"] or len(words) < 2:
-        return None
-    for age, readings in DATES.items():
-        for reading in readings:
-            rest = [word for word in words if word not in reading]
-            if len(set(words) & reading) >= 2 and all(word.isdigit() for word in rest) and len(rest) <= 1:
-                return age
-    return None

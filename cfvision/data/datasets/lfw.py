@@ -17,7 +17,7 @@ from cfvision.data.reading.splits import Draw, drawn_note
 from cfvision.data.region import Faces
 from cfvision.errors import UserError, some
 from cfvision.utils.numbers import read_numbers
-from cfvision.utils.tables import parse_sheet, read_table_text
+from cfvision.utils.tables import read_sheet, read_table_text
 from cfvision.utils.terminal import log
 
 SIZE = 13_143
@@ -116,7 +116,7 @@ def read_attributes(path: Path) -> pd.DataFrame:
     Columbia's file holds classifier scores, where above zero means present, and its header opens with a lone `#`.
     """
     text = re.sub(r"^#[\t,;]", "", read_table_text(path), flags=re.MULTILINE)
-    table, origin = parse_sheet(text, path, ("person", "imagenum"))
+    table, origin = read_sheet(path, ("person", "imagenum"), text=text)
     numbers = table.drop(columns="person").apply(read_numbers, args=(origin,))
     if (blank := numbers.isna().any(axis=1)).any():
         raise UserError(f"{path}, line {blank.idxmax()}: a value is missing.")

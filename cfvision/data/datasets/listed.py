@@ -4,16 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
-from cfvision.data.dataset import DataSet
+from cfvision.data.dataset import DataSet, Samples
 from cfvision.data.manifest import SPLITS, Schema
 from cfvision.data.reading.conditions import Condition
 from cfvision.data.reading.people import may_be_category, person_columns
 from cfvision.data.reading.splits import is_none, read_splits
 from cfvision.errors import UserError, choose, fold, some
-from cfvision.utils.vocabulary import NULL_WORDS, unknown_groups
+from cfvision.utils.vocabulary import require_no_errors
 
 
 @dataclass(kw_only=True)
@@ -77,16 +76,15 @@ class ListedDataSet(DataSet):
     def settled(self, schema: Schema) -> "ListedDataSet":
         return replace(self, split="none")
 
-    def encode_groups(
-        self, table: pd.DataFrame, columns: list[str], orders: Mapping[str, Sequence[str]], notes: list[str]
-    ) -> tuple[np.ndarray, list[list[str]]]:
-        """Refuse a condition on a doubtful value, such as -1, which would put its rows in a group."""
-        for condition in filter(None, map(Condition.parse, columns)):
+    def labelled(self, samples: Samples) -> Samples:
+        """Refuse a condition on a doubtful value, such as -1, which would give its rows a class or a group."""
+        table = samples.table
+        for condition in filter(None, map(Condition.parse, [self.target, *self.group_columns])):
             if fold(condition.column) in map(fold, table):
                 cells = table[choose(condition.column, table, "column")].astype(str)
-                stated = [cell for cell in cells.unique() if cell.casefold() not in NULL_WORDS]
-                unknown_groups(stated, str(cells.name), self.null_words, "--data.missing")
-        return super().encode_groups(table, columns, orders, notes)
+                require_no_errors(cells.unique(), condition.column)
+                self.require_stated(cells)
+        return super().labelled(samples)
 
     def given_splits(
         self, others: pd.DataFrame, by_file: pd.Series | None, where: object

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import PIL
@@ -38,7 +38,7 @@ class Source(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, rows: Rows) -> "Source":
+    def take(self, rows: Rows) -> Self:
         """The inputs at these positions."""
 
     @cached_property
@@ -74,9 +74,6 @@ class ImageSource(Source):
     are_images = True
 
     @abstractmethod
-    def take(self, rows: Rows) -> "ImageSource": ...
-
-    @abstractmethod
     def image(self, row: int) -> Image.Image:
         """One upright RGB image at its own size."""
 
@@ -104,9 +101,6 @@ class Encoded(ImageSource):
     """
 
     white: int | None = None
-
-    @abstractmethod
-    def take(self, rows: Rows) -> "Encoded": ...
 
     @abstractmethod
     def image(self, row: int, least_side: int = 0) -> Image.Image:
@@ -231,21 +225,32 @@ class Photographs(ImageSource):
         return open_image(Path(image), self.white)
 
 
-class Pixels(ImageSource):
-    """Small images held in memory, as uint8 of shape (n, height, width, 3)."""
+class InMemory(Source):
+    """The rows of an array."""
 
-    def __init__(self, array: NDArray[np.uint8]) -> None:
+    def __init__(self, array: NDArray[Any]) -> None:
         self.array = array
 
     def __len__(self) -> int:
         return len(self.array)
 
-    def take(self, rows: Rows) -> "Pixels":
-        return Pixels(self.array[rows])
+    def take(self, rows: Rows) -> Self:
+        return type(self)(self.array[rows])
 
     @cached_property
     def digest(self) -> str:
         return array_hash(self.array)
+
+
+class Features(InMemory):
+    """A table's encoded rows, as float32 of shape (n, columns)."""
+
+    def reader(self, side: int) -> Reader:
+        return self.array.__getitem__
+
+
+class Pixels(InMemory, ImageSource):
+    """Small images, as uint8 of shape (n, height, width, 3)."""
 
     @cached_property
     def hashes(self) -> list[str]:

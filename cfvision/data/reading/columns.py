@@ -114,12 +114,11 @@ def holds_numbers(column: pd.Series) -> bool:
     return bool(counts[numeric].sum() >= 0.9 * counts.sum() or numeric.sum() >= max(MANY_NUMBERS, 0.75 * len(counts)))
 
 
-def numbers(column: pd.Series, where: object, of_inputs: bool = False) -> np.ndarray:
-    """A column as floats, NaN where missing."""
+def numbers(column: pd.Series, where: object, remedy: str = "") -> np.ndarray:
+    """A column as floats, NaN where missing. `remedy` is a further way out, should a cell be no number."""
     if column.dtype.kind == "f":
         return column.to_numpy(float)
-    categorical = ", name a column of categories in --data.categorical," if of_inputs else ""
-    parsed = read_numbers(column, where, f"Mend it{categorical} or list such words in --data.missing.")
+    parsed = read_numbers(column, where, f"Mend it{remedy} or list such words in --data.missing.")
     if (huge := parsed.abs() > LARGEST).any():
         line = huge.idxmax()
         raise UserError(f"{where}, line {line}: {column.name} is {column[line]!r}, beyond the limit of {LARGEST:g}.")

@@ -21,8 +21,10 @@ MARKS = {
     r"(over|above|more than|older than) (.*)": r">\2",
     r"(.*) (and|or) (under|below|less|younger)": r"<=\1",
     r"(.*) (and|or) (over|above|more|older|up)": r">=\1",
+    r"([1-9])0'?s": r"\g<1>0-\g<1>9",
 }
-"""Open spans in words, and the same with a mark."""
+"""Spans in words, and the same with marks."""
+INTERVAL = re.compile(r"([\[(])(\d+(?:\.\d+)?)(?: ?[-–] ?|, ?)(\d+(?:\.\d+)?)([\])])")
 YEARS = {"y": 1, "yr": 1, "year": 1, "yo": 1, "years old": 1}
 PARTS_OF_A_YEAR = {"m": 12, "mo": 12, "month": 12, "w": 365.25 / 7, "wk": 365.25 / 7, "week": 365.25 / 7}
 PARTS_OF_A_YEAR |= {"d": 365.25, "day": 365.25}
@@ -83,8 +85,9 @@ class Condition:
                         f"sides of {self.value}. Choose a bound between two spans."
                     )
                 spans[cell] = span[0]
-        known = cells.map(spans).to_numpy(float)
-        return np.where(np.isnan(known), numbers(cells.mask(~np.isnan(known), "") if spans else cells, where), known)
+        known, remedy = cells.map(spans).to_numpy(float), f", list the values that count as in '{self.column}=A|B',"
+        rest = numbers(cells.mask(~np.isnan(known), "") if spans else cells, where, remedy)
+        return np.where(np.isnan(known), rest, known)
 
     @property
     def _values(self) -> list[str]:
@@ -92,7 +95,11 @@ class Condition:
 
 
 def _span(cell: str, units: Mapping[str, float]) -> tuple[float, float] | None:
-    """The least and greatest value that `58 years`, `20-29`, `90+` or `under 1` stands for, given a year's units."""
+    """The least and greatest value that `58 years`, `20-29`, `[20-30)` or `90+` stands for, given a year's units."""
+    if interval := INTERVAL.fullmatch(cell):  # A round bracket leaves out its end.
+        low, high = float(interval[2]), float(interval[3])
+        least = math.nextafter(low, high) if interval[1] == "(" else low
+        return least, math.nextafter(high, low) if interval[4] == ")" else high
     text = cell.casefold()
     for words, marked in MARKS.items():
         text = re.sub(f"^{words}$", marked, text)

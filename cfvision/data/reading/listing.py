@@ -86,8 +86,8 @@ class Layout:
             names = folders.map(lambda folder: folder.relative_to(root).as_posix()) + "/" + names
         if (people := names.str.extract(PERSON_FOLDER)[0]).notna().all() and "person" not in map(fold, table):
             table["person"] = people.astype(object)
-        about = f"the column {column}, whose first is {paths[0]}"
-        return Listing(table, names, Files(paths, self.white), split, folders, column, about, origin)
+        about, unread = f"the column {column}, whose first is {paths[0]}", absent_shards(files)
+        return Listing(table, names, Files(paths, self.white), split, folders, column, about, origin, unread)
 
     def read_folders(self, root: Path) -> Listing:
         """Images in `[split/]class/group/`. Each level of folders is also a column: `folder1`, `folder2` and so on."""
@@ -208,9 +208,7 @@ def absent_shards(paths: Collection[Path]) -> list[str]:
     for (_, name, count), numbers in sets.items():
         expected = int(count) if count else max(numbers) - min(numbers) + 1
         if absent := max(0, expected - len(numbers)):
-            faults.append(
-                f"{absent:,} of the shards {name}*.parquet are missing; there are the numbers {some(sorted(numbers))}"
-            )
+            faults.append(f"{absent:,} of the shards {name}* are missing; there are only {some(sorted(numbers))}")
     return faults
 
 

@@ -207,7 +207,11 @@ def test_a_condition_on_a_missing_value_is_unknown(people, load):
 
 @pytest.mark.parametrize(
     "ages",
-    [("012Y", "470M", "40 years", "90+"), ("Under 40", "39 or younger", "40 to 64", "more than 70")],
+    [
+        ("012Y", "470M", "40 years", "90+"),
+        ("Under 40", "39 or younger", "40 to 64", "more than 70"),
+        ("[30-40)", "30s", "[40, 50]", "(90, 99]"),
+    ],
 )
 def test_ages_in_units_spans_and_words(people, load, ages):
     people["age"] = ages * 50
@@ -288,6 +292,14 @@ def test_a_condition_does_not_make_a_group_of_minus_one(people, load):
     assert (load(people, group="age>=40", missing="-1").frame["group"] == -1).sum() == 10
 
 
+@pytest.mark.parametrize(("target", "code"), [("pay", -999), ("pay>50000", -1)])
+def test_a_code_for_no_value_is_not_taken_for_a_numeric_target(people, load, target, code):
+    people.loc[:9, "pay"] = code
+    with pytest.raises(UserError, match=f"--data.missing={code}"):
+        load(people, target=target)
+    assert len(load(people, target=target, missing=str(code), skip_missing=True)) == 190
+
+
 def test_new_rows_that_contradict_the_runs_number_format_are_refused(people, load, tmp_path):
     schema = load(people.to_csv(index=False, sep=";", decimal=",")).schema
     (tmp_path / "new.csv").write_text("skill,age,city,pay,version\n50,30,Oslo,950.000,1.2")
@@ -304,6 +316,15 @@ def test_repeated_rows_stay_in_one_split_and_count_as_one_case(people, load, key
     assert len(set(manifest.people)) == 200 and load(twice, repeats="chance").people is None
     given = load(twice.assign(split=["train"] * 350 + ["test"] * 50))
     assert (len(given.rows("test")), len(given)) == (50, 350)
+
+
+@pytest.mark.parametrize("stamp", [np.random.default_rng(0).random(400), np.repeat(["old", "new"], 200)])
+def test_rows_that_repeat_but_for_one_column_need_the_setting(people, load, stamp):
+    twice = pd.concat([people, people], ignore_index=True).assign(stamp=stamp)
+    with pytest.raises(UserError, match=r"column stamp.*--data\.repeats"):
+        load(twice)
+    split = load(twice, repeats="copies").frame["split"]
+    assert split[:200].tolist() == split[200:].tolist() and load(twice, repeats="chance").people is None
 
 
 def test_rows_that_agree_by_chance_are_different_cases(people, load):

@@ -19,5 +19,5 @@ def test_a_row_without_a_group_is_predicted_as_in_the_test_split(tmp_path):
     model, expected = load_run(run.path), pd.read_csv(run.predictions("test"))
     assert expected["group"].isna().any()
     np.testing.assert_allclose(model.predict(rows[split == "test"])["score"], expected["score"], atol=1e-6)
-    with pytest.raises(UserError, match="needs one of the groups"):
+    with pytest.raises(UserError, match=r"'mal'.*f, m"):
         model.predict(rows.assign(sex="mal"))

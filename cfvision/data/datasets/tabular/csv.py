@@ -20,6 +20,8 @@ from cfvision.utils.vocabulary import split_names
 
 BEYOND_CHANCE = 5
 MOST_REPEATED = 0.8  # Columns that determine each other repeat as much, with no row copied.
+MANY_REPEATED = 0.05
+OR_CHANCE = "or --data.repeats chance if they are different cases."
 BANK_MARKETING = {"duration", "pdays", "poutcome", "campaign"}
 GERMAN_CREDIT = (
     "status,duration,history,purpose,amount,savings,employment,installment_rate,personal_status,debtors,residence,"
@@ -55,14 +57,20 @@ class Csv(TabularDataSet):
         columns = [values for values, named in candidates if named or not identifies(values, len(manifest))]
         inputs = pd.DataFrame({values.name: values.to_numpy() for values in columns})
         inputs = _without_serial_numbers(inputs)
+        if odd := _odd_column(inputs):
+            if not self.repeats:
+                raise UserError(
+                    f"Many rows of {samples.where} repeat another's inputs, but for the column {odd}. Pass "
+                    f"--data.repeats copies to keep such rows in one split, {OR_CHANCE}"
+                )
+            inputs = inputs.drop(columns=odd)
         repeated = int(inputs.duplicated().sum())
         if not repeated or not (self.repeats or _repeats_beyond_chance(inputs)):
             return manifest
         if not self.repeats and repeated > MOST_REPEATED * len(inputs):
             raise UserError(
                 f"{repeated:,} of the {len(inputs):,} rows of {samples.where} repeat another's inputs. Pass "
-                "--data.repeats copies to keep equal rows in one split, "
-                "or --data.repeats chance if they are different cases."
+                f"--data.repeats copies to keep equal rows in one split, {OR_CHANCE}"
             )
         keys = pd.util.hash_pandas_object(inputs, index=False).map("row{:016x}".format).to_numpy(object)
         note = f"{repeated:,} rows repeat another's inputs, and are kept in one split with it (data.repeats)"
@@ -82,16 +90,32 @@ class Csv(TabularDataSet):
 def _without_serial_numbers(inputs: pd.DataFrame) -> pd.DataFrame:
     """Leave out whole numbers that differ in every row, as a copy's does, if a measurement still tells cases apart."""
     numbers = inputs.select_dtypes(float)
-    serial = [name for name, column in numbers.items() if column.is_unique and (column % 1 == 0).all()]
-    measured = numbers.drop(columns=serial).nunique() > max(20, len(inputs) / 10)
-    return inputs.drop(columns=serial) if measured.any() else inputs
+    rest = inputs.drop(columns=[name for name, column in numbers.items() if column.is_unique and not any(column % 1)])
+    return rest if _has_measurement(rest) else inputs
 
 
-def _repeats_beyond_chance(inputs: pd.DataFrame) -> bool:
-    """Whether far more pairs of rows are equal than would be if the columns were independent."""
+def _odd_column(inputs: pd.DataFrame) -> str | None:
+    """The column, such as a time stamp, without which many more rows repeat, and beyond chance."""
+    hashes = {name: pd.util.hash_array(inputs[name].to_numpy()) * (2 * at + 1) for at, name in enumerate(inputs)}
+    if len(hashes) < 2:
+        return None
+    whole = sum(hashes.values())
+    distinct = {name: len(pd.unique(whole - part)) for name, part in hashes.items()}
+    odd = min(distinct, key=distinct.__getitem__)
+    rest, many = inputs.drop(columns=odd), len(pd.unique(whole)) - distinct[odd] > MANY_REPEATED * len(inputs)
+    # A column that restates another makes equal rows likelier, by up to the number of rows.
+    return odd if many and _has_measurement(rest) and _repeats_beyond_chance(rest, len(rest)) else None
+
+
+def _has_measurement(inputs: pd.DataFrame) -> bool:
+    return bool((inputs.select_dtypes(float).nunique() > max(20, len(inputs) / 10)).any())
+
+
+def _repeats_beyond_chance(inputs: pd.DataFrame, factor: int = BEYOND_CHANCE) -> bool:
+    """Whether so many times more pairs of rows are equal than would be if the columns were independent."""
 
     def equal_share(counts: pd.Series) -> float:
         return float((counts * (counts - 1.0)).sum()) / max(1, len(inputs) * (len(inputs) - 1))
 
     expected = math.prod(equal_share(column.value_counts(dropna=False)) for _, column in inputs.items())
-    return equal_share(inputs.value_counts(dropna=False)) > BEYOND_CHANCE * expected
+    return equal_share(inputs.value_counts(dropna=False)) > factor * expected

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from cfvision.data.inputs.sources import Reader, Rows, Source, array_hash
+from cfvision.data.inputs.sources import Features
 from cfvision.data.reading.columns import codes_of, numbers
 from cfvision.errors import UserError, some, words_of
 from cfvision.utils.vocabulary import Vocabulary
@@ -19,35 +17,13 @@ MAX_CELLS = 2**30
 Scaling = Literal["standard", "minmax"]
 Code = dict[str, Any]
 """One column's encoding: its `name`, and either its `categories` or its `fill`, `centre`, `spread` and `flag`."""
+AS_CATEGORIES = ", name a column of categories in --data.categorical,"
 MIN_ROWS = 10
 COMMON = 5
 ERRORS_LEFT = 0.1
 RANK_CORRELATION = 0.99
 RANKED_ROWS = 2000
 DATE = r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})(?:[ t].*)?"
-
-
-class Features(Source):
-    """Encoded rows, as float32 of shape (n, columns)."""
-
-    def __init__(self, array: NDArray[np.float32]) -> None:
-        self.array = array
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def take(self, rows: Rows) -> "Features":
-        return Features(self.array[rows])
-
-    @cached_property
-    def digest(self) -> str:
-        return array_hash(self.array)
-
-    def reader(self, side: int) -> Reader:
-        return self._read
-
-    def _read(self, rows: Rows) -> NDArray[np.float32]:
-        return self.array[rows]
 
 
 def fit_numbers(name: str, values: np.ndarray, scaling: Scaling) -> Code:
@@ -84,7 +60,7 @@ def encode(table: pd.DataFrame, codes: Sequence[Code], where: object) -> Feature
             place = codes_of(column, Vocabulary(code["categories"]))
             matrix[place >= 0, start + place[place >= 0]] = 1
         else:
-            values = numbers(column, where, of_inputs=True)
+            values = numbers(column, where, AS_CATEGORIES)
             matrix[:, start] = (np.nan_to_num(values, nan=code["fill"]) - code["centre"]) / code["spread"]
             if code["flag"]:
                 matrix[:, start + 1] = np.isnan(values)

@@ -15,7 +15,7 @@ from cfvision.config.settings import OpenShare
 from cfvision.data.dataset import Names, Samples
 from cfvision.data.datasets.listed import ListedDataSet
 from cfvision.data.datasets.tabular.encoding import (
-    Features,
+    AS_CATEGORIES,
     Scaling,
     encode,
     fit_categories,
@@ -23,6 +23,7 @@ from cfvision.data.datasets.tabular.encoding import (
     identifies,
     reveals,
 )
+from cfvision.data.inputs.sources import Features
 from cfvision.data.manifest import Manifest, Schema
 from cfvision.data.reading.columns import categories, holds_numbers, is_missing, numbers
 from cfvision.data.reading.people import find_people, person_keys
@@ -205,7 +206,7 @@ class TabularDataSet(ListedDataSet):
             if name in categorical or not holds_numbers(cells) or is_missing(cells).all():
                 values = categories(cells)
             else:
-                values = pd.Series(numbers(cells, samples.where, of_inputs=True), cells.index, name=name)
+                values = pd.Series(numbers(cells, samples.where, AS_CATEGORIES), cells.index, name=name)
             yield values, name in named
 
     def usual(self, columns: Sequence[str]) -> Sequence[str]:
