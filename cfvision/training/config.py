@@ -38,7 +38,7 @@ class OptimizerConfig(BaseModel):
         momentum: For `sgd`.
         clip: The largest gradient norm.
         schedule: `cosine` decays to 0 step by step. `plateau` multiplies the rate by `factor` after more than
-            `patience` epochs without a lower validation loss.
+            `patience` epochs without a lower validation loss, but not below `min_lr`.
         warmup: The share of the steps, up to 1,000 of them, over which the rate first rises from 0. Not for `plateau`.
     """
 
@@ -52,6 +52,7 @@ class OptimizerConfig(BaseModel):
     schedule: Literal["cosine", "plateau", "constant"] = "cosine"
     factor: OpenShare = 0.1
     patience: NonNegativeInt = 10
+    min_lr: NonNegativeFloat = 0.0
     warmup: BelowOne = 0.0
 
 

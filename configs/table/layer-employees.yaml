@@ -1,6 +1,6 @@
 description: The fairness layer on employees' pay, with no mean error in any of ten groups
 data: [employees]
-baseline: projection
+baseline: projection-frozen
 settings:
   data: {resplit: true, val_share: 0.25}
   backbone: {widths: [5], layer_norm: true}
@@ -17,8 +17,8 @@ scales:
   small:
     methods:
       raw: {method: projection, rules.layer.mode: none}
-      fairness-layer:
-      projection:
+      fairness-layer-frozen: {method: fairness-layer}
+      projection-frozen: {method: projection}
       penalty: {terms.penalty: {weight: 0.01, power: 1}}
       strict-penalty: {terms.penalty: {weight: 100, power: 1}}
     seeds: [0, 1, 2]
@@ -26,8 +26,8 @@ scales:
   paper:
     methods:
       raw: {method: projection, rules.layer.mode: none}
-      fairness-layer:
-      projection:
+      fairness-layer-frozen: {method: fairness-layer}
+      projection-frozen: {method: projection}
       penalty: {terms.penalty: {weight: 0.01, power: 1}, early_stop: 200}
       strong-penalty:
         method: penalty

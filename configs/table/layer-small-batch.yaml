@@ -1,6 +1,6 @@
 description: The hard layer and the two stream rules on small FairFace batches
 backbones: [resnet18]
-baseline: hard
+baseline: fairness-layer
 seeds: [0, 1, 2]
 settings:
   data: {name: fairface, group: [gender, race]}
@@ -13,8 +13,8 @@ figures:
 notes:
   - A data label gives the size of the test batches. The bound on the gap in mean log-odds is 0.05 for batch-N, and the
     paper's 0.0001 for tight-N. Every model but projection's is trained through the layer, on batches of 128.
-  - hard and projection bound each batch's gap; primal-dual their mean, in the limit; pooled the gap over all that has
-    been served; frozen the pooled gap on validation data only.
+  - fairness-layer and projection bound each batch's gap; primal-dual their mean, in the limit; pooled the gap over all
+    that has been served; fairness-layer-frozen the pooled gap on validation data only.
   - Test batches are cut in natural order. The paper stratifies them, which gives the hard layer a small pooled gap
     too, and its online rule penalises the sum of the pairwise gaps, where this one penalises the largest.
 scales:
@@ -25,10 +25,10 @@ scales:
       batch-64: {rules.layer.batch_size: 64}
       tight-16: {rules.layer: {batch_size: 16, eps: 1.0e-4}}
     methods:
-      hard: {method: fairness-layer, rules.layer.mode: batch}
+      fairness-layer: {rules.layer.mode: batch}
       primal-dual: {method: fairness-layer, rules.layer.mode: primal-dual}
       pooled: {method: fairness-layer, rules.layer.mode: pooled}
-      frozen: {method: fairness-layer}
+      fairness-layer-frozen: {method: fairness-layer}
     settings:
       data.subsample: {train: 2500, val: 600, test: 1400}
       backbone.frozen: true
@@ -44,10 +44,10 @@ scales:
       tight-16: {rules.layer: {batch_size: 16, eps: 1.0e-4}}
       tight-32: {rules.layer: {batch_size: 32, eps: 1.0e-4}}
     methods:
-      hard: {method: fairness-layer, rules.layer.mode: batch}
+      fairness-layer: {rules.layer.mode: batch}
       primal-dual: {method: fairness-layer, rules.layer.mode: primal-dual}
       pooled: {method: fairness-layer, rules.layer.mode: pooled}
-      frozen: {method: fairness-layer}
+      fairness-layer-frozen: {method: fairness-layer}
       projection: {rules.layer.mode: batch}
     settings:
       backbone.model: resnet18.tv_in1k
@@ -58,7 +58,7 @@ scales:
       early_stop: 1
       optimizer:
         {name: adamw, lr: 1.0e-4, backbone_scale: 0.01, weight_decay: 0.01, clip: 2, warmup: 0, schedule: plateau,
-         factor: 0.8, patience: 1}
+         factor: 0.8, patience: 1, min_lr: 1.0e-6}
     published: layer-small-batch.csv
   full:  # The paper's own cells: 9 runs, of which 2 train.
     <<: *paper
@@ -68,6 +68,6 @@ scales:
       tight-16: {rules.layer: {batch_size: 16, eps: 1.0e-4}}
       tight-32: {rules.layer: {batch_size: 32, eps: 1.0e-4}}
     methods:
-      hard: {method: fairness-layer, rules.layer.mode: batch}
+      fairness-layer: {rules.layer.mode: batch}
       primal-dual: {method: fairness-layer, rules.layer.mode: primal-dual}
       projection: {rules.layer.mode: batch}

@@ -34,6 +34,7 @@ TROXELL = {
     "batch_size": 128,
     "head": {"hidden": 128, "dropout": 0.3},
     "optimizer": {"name": "adamw", "lr": 1e-4, "backbone_scale": 0.01, "warmup": 0, "factor": 0.8, "patience": 1},
+    "optimizer.min_lr": 1e-6,
 }
 PAPERS = {
     ("ckd", "cifar10b"): merge(JUNG, JUNG_CIFAR),

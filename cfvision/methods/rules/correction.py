@@ -1,5 +1,6 @@
 """The fairness layer after training: frozen corrections, per-batch projection, or a stream."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
@@ -14,6 +15,7 @@ from cfvision.errors import UserError, some
 from cfvision.layer import FairnessLayer, FairStream
 from cfvision.layer.frozen import correct, fit_corrections
 from cfvision.methods.cells import to_fit_on, with_known_group
+from cfvision.methods.losses import MeanLoss
 from cfvision.methods.parts import Rule
 from cfvision.methods.rules.sampling import GroupValues
 from cfvision.models.criterion import Bounds, Criterion, Kind, as_user_error
@@ -36,8 +38,8 @@ class Correction(Rule):
     - `frozen`: u = clip(z + δ_group), with δ from the projection of the validation split; under equalized odds, an
       affine map for each group. It bounds the pooled gap on validation data. This departs from the paper, so that no
       prediction depends on batch mates or on its label.
-    - `batch`: the paper's protocol, which projects each batch and bounds its gap. The paper stratifies its test
-      batches, repeating and dropping images; these are cut in natural order, and each sample counts once.
+    - `batch`: the paper's protocol, which projects each batch and bounds its gap. With `stratify`, the batches have
+      the split's group shares, as the paper's do. It repeats and drops images for that; here each counts once.
     - `pooled`, `primal-dual`: the rules of `FairStream`, started afresh for each split.
     - `none`: only clip to the box, and report the gaps.
 
@@ -55,6 +57,7 @@ class Correction(Rule):
         batch_size: The batches that are served and measured; by default, as in training.
         step: For `primal-dual`, the multiplier's first step size.
         hard_from: For `primal-dual`, the batch size from which it projects.
+        stratify: Spread each group evenly over batches of equal size. Otherwise they are cut in natural order.
     """
 
     version = 2
@@ -71,6 +74,7 @@ class Correction(Rule):
         batch_size: PositiveInt | None = None,
         step: PositiveFloat = 0.5,
         hard_from: PositiveInt = 64,
+        stratify: bool = False,
     ) -> None:
         super().__init__()
         if constraint != "parity" and mode not in ("frozen", "none"):
@@ -79,7 +83,7 @@ class Correction(Rule):
                 "Use the mode frozen, which fits on validation data."
             )
         self.mode, self.settings = mode, (constraint, eps, bounds, separate)
-        self.batch_size, self.step, self.hard_from = batch_size, step, hard_from
+        self.batch_size, self.step, self.hard_from, self.stratify = batch_size, step, hard_from, stratify
         self.needs_groups = mode != "none"
         if mode not in ("frozen", "none"):
             self.cannot_export = (
@@ -129,7 +133,7 @@ class Correction(Rule):
         if not len(batch):
             return bound | {"pooled_gap": None}
         parts = self.criterion.scores(outputs.logits), batch.group, batch.target
-        batches = list(zip(*(part.split(self.size) for part in parts), strict=True))
+        batches = [[part[rows] for part in parts] for rows in served_batches(batch.group, self.size, self.stratify)]
         gaps = [self.criterion.gap(*rows) for rows in batches]
         figures: dict[str, float | None] = {
             "pooled_gap": self.criterion.gap(*parts),
@@ -160,13 +164,53 @@ class Correction(Rule):
         )
         fair = self.criterion.clip(scores).clone()
         with as_user_error():
-            for rows in (group >= 0).nonzero()[:, 0].split(self.size):
+            for rows in served_batches(group, self.size, self.stratify):
                 fair[rows] = serve(scores[rows], self.criterion.attributes[group[rows]])
         return fair
 
     def _unfitted(self, group: Tensor) -> list[str]:
         known = torch.stack([torch.isin(labels, labels[group]) for labels in self.criterion.attributes.T]).all(0)
         return [name for name, fitted in zip(self.task.schema.groups, known, strict=True) if not fitted]
+
+
+class ProjectedValidation(MeanLoss):
+    """The plain loss, but on validation data that of the scores after each stratified batch is projected.
+
+    Troxell et al. (2026) lower the rate, stop and choose the epoch by it, with the layer and with projection alone.
+
+    Args:
+        eps: The bound on parity.
+        separate: Constrain each group column by itself.
+        batch_size: The batches that are projected; by default, as in training.
+    """
+
+    def __init__(
+        self, eps: NonNegativeFloat = 0.01, separate: bool = False, batch_size: PositiveInt | None = None
+    ) -> None:
+        super().__init__()
+        self.eps, self.separate, self.batch_size = eps, separate, batch_size
+
+    def setup(self, task: Task) -> None:
+        self.criterion = Criterion(self, task, "parity", self.eps, None, self.separate)
+        self.size = self.batch_size or task.batch_size
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        if self.training:
+            return super().forward(outputs, batch)
+        scores = outputs.extras.get(RAW, self.criterion.scores(outputs.logits)).clone()
+        for rows in served_batches(batch.group.cpu(), self.size, stratify=True):
+            scores[rows] = self.criterion.project(scores[rows], batch.group[rows])
+        return super().forward(Outputs(self.criterion.logits(scores)), batch)
+
+
+def served_batches(group: Tensor, size: int, stratify: bool) -> tuple[Tensor, ...]:
+    """The positions in each batch of at most `size`. Every sample of known group is in one."""
+    known = (group >= 0).nonzero()[:, 0]
+    if not (stratify and len(known)):
+        return known.split(size)
+    count = math.ceil(len(known) / size)
+    by_group = known[group[known].argsort(stable=True)]
+    return tuple(by_group[first::count] for first in range(count))
 
 
 def decision_gap(outputs: Outputs, groups: Tensor, target: Tensor, odds: bool) -> float:

@@ -29,7 +29,7 @@ def build_optimizer(
 def build_schedule(config: OptimizerConfig, optimizer: optim.Optimizer, steps: float) -> LRScheduler:
     """A schedule that moves with each step, except for the plateau's, which takes each epoch's validation loss."""
     if config.schedule == "plateau":
-        return ReduceLROnPlateau(optimizer, factor=config.factor, patience=config.patience)
+        return ReduceLROnPlateau(optimizer, factor=config.factor, patience=config.patience, min_lr=config.min_lr)
     rising = round(min(config.warmup * steps, LONGEST_WARMUP)) if config.warmup else 0
 
     def share(step: int) -> float:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods.rules.correction import Correction
+from cfvision.methods.rules.correction import Correction, ProjectedValidation
 
 
 def draw(classes, n=400, seed=0):
@@ -121,3 +121,17 @@ def test_what_cannot_work_is_refused_before_training(ready, settings, classes, m
 def test_infeasible_validation_data_is_a_user_error(ready, split):
     with pytest.raises(UserError, match="No scores meet"):
         ready(Correction(constraint="residual", bounds=(0, 1)), 0).fit(*split([0, 1], [0, 1], [5.0, 0.5]))
+
+
+def test_stratified_batches_by_hand(ready, split):
+    """The batches are the samples 0 and 2, and 1 and 3. In natural order each would hold one group, and not move."""
+    outputs, batch = split([4.0, 2, 0, -4, 7], [0, 0, 1, 1, -1], [1, 1, 0, 0, 1])
+    rule = ready(Correction("batch", eps=0, batch_size=2, stratify=True))
+    served = rule(outputs, batch.group, {})
+    assert served.logits.diff().flatten().tolist() == pytest.approx([2, -1, 2, -1, 7])
+    report = rule.report(served, batch)
+    assert (report["batch_gap"], report["pooled_gap"]) == pytest.approx((0, 0), abs=1e-6)
+
+    loss = ready(ProjectedValidation(eps=0, batch_size=2))
+    assert loss(outputs, batch).item() == pytest.approx(np.logaddexp(0, [-4, -2, 0, -4, -7]).mean())
+    assert loss.eval()(outputs, batch).item() == pytest.approx(np.logaddexp(0, [-2, 1, 2, -1, -7]).mean())
