@@ -10,15 +10,14 @@ from cfvision.methods.deferral.heads import ExtraClass, Gated
 from cfvision.methods.deferral.losses import ConsistentLoss, DeferralLoss, RejectionLoss
 from cfvision.methods.deferral.rules import DeferralThresholds, OpenGate
 from cfvision.methods.losses import MeanLoss
-from cfvision.methods.losses.class_weights import ClassWeighted
 from cfvision.methods.losses.group_dro import GroupDRO
 from cfvision.methods.losses.group_prior import GroupPrior
 from cfvision.methods.losses.lbc import LabelBiasCorrection
 from cfvision.methods.losses.q_mean import QMean
-from cfvision.methods.losses.reweighting import Reweighted
+from cfvision.methods.losses.reweighting import ClassWeighted, JustTrainTwice, Reweighted
 from cfvision.methods.parts import Constraint, Problem, Rule, Solver, Term
-from cfvision.methods.rules.correction import Correction
-from cfvision.methods.rules.dfr import FeatureReweighting
+from cfvision.methods.rules.correction import Correction, ProjectedValidation
+from cfvision.methods.rules.dfr import AutomaticReweighting, FeatureReweighting, HoldOut
 from cfvision.methods.rules.shift import GroupShift
 from cfvision.methods.rules.thresholds import Thresholds
 from cfvision.methods.solvers.alm import AugmentedLagrangian, SmoothedLagrangian
@@ -31,6 +30,7 @@ from cfvision.methods.terms.ckd import CounterfactualDistillation
 from cfvision.methods.terms.cov import Covariance
 from cfvision.methods.terms.cp import CounterfactualPairing
 from cfvision.methods.terms.fairret import GroupRegulariser
+from cfvision.methods.terms.fscl import FairContrastive, Probe
 from cfvision.methods.terms.gap_penalty import GapPenalty
 from cfvision.methods.terms.kd import HintonDistillation
 from cfvision.methods.terms.mfd import FairFeatureDistillation
@@ -40,6 +40,7 @@ from cfvision.models.task import Outputs, Task
 __all__ = [
     "AlignedPairing",
     "AugmentedLagrangian",
+    "AutomaticReweighting",
     "Batch",
     "ClassWeighted",
     "ConsistentLoss",
@@ -53,6 +54,7 @@ __all__ = [
     "Descent",
     "DisparateImpact",
     "ExtraClass",
+    "FairContrastive",
     "FairFeatureDistillation",
     "FeatureReweighting",
     "Gap",
@@ -64,11 +66,15 @@ __all__ = [
     "GroupRegulariser",
     "GroupShift",
     "HintonDistillation",
+    "HoldOut",
+    "JustTrainTwice",
     "LabelBiasCorrection",
     "MeanLoss",
     "OpenGate",
     "Outputs",
+    "Probe",
     "Problem",
+    "ProjectedValidation",
     "QMean",
     "RejectionLoss",
     "Reweighted",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import pandas as pd
 import torch
@@ -183,13 +183,15 @@ class Rule(Part, ABC):
     Attributes:
         comes_first: Above 0 if it changes the logits in a way that would undo an earlier rule. The highest runs first.
         cannot_export: Why it cannot go into an exported file, such as that it reads a sample's batch mates.
+        fitted_on: The split that `fit` gets. On `train`, the outputs are the model's own, before any rule.
     """
 
     comes_first: int = 0
     cannot_export: str | None = None
+    fitted_on: Literal["val", "train"] = "val"
 
     def fit(self, outputs: Outputs, batch: Batch) -> None:
-        """Learn from the whole validation split, into buffers that `setup` created."""
+        """Learn from the whole split `fitted_on`, into buffers that `setup` created."""
 
     @abstractmethod
     def forward(self, outputs: Outputs, group: Tensor, extras: Mapping[str, Tensor]) -> Outputs:

@@ -25,7 +25,7 @@ class Backbone(nn.Module, ABC):
     """Inputs to features.
 
     Attributes:
-        frozen: Nothing in it trains, batch statistics included. Without augmentation, its features are then cached.
+        frozen: Nothing in it trains, batch statistics included. Without random crops, its features are then cached.
         takes_images: Whether it reads images or a table's rows; None if it may read either.
     """
 

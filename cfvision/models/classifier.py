@@ -19,6 +19,7 @@ class Classifier(nn.Module):
     Attributes:
         task: The task, with the backbone's widths filled in.
         crops: Whether evaluation takes the middle of a larger image, and does not shrink it.
+        cached_columns: Where its features are in a row of cached ones. A student's come first, and a teacher's last.
     """
 
     def __init__(self, backbone: Backbone, head: Head, task: Task, fetch_weights: bool, crops: bool = False) -> None:
@@ -35,7 +36,7 @@ class Classifier(nn.Module):
         backbone.start_head(head)
         if isinstance(backbone, Network) and type(head) is Linear and self.task.width == task.schema.outputs:
             head.pass_through()
-        self.head, self.crops = head, crops
+        self.head, self.crops, self.cached_columns = head, crops, slice(self.task.width)
 
     @property
     def device(self) -> torch.device:
@@ -50,7 +51,7 @@ class Classifier(nn.Module):
     def forward_features(self, inputs: Tensor, keep: Collection[str] = ()) -> tuple[Tensor, Tensor | None]:
         """The float32 features, and the feature map if it is to be kept."""
         if self.task.images and inputs.ndim == 2:  # A frozen backbone's cached features.
-            return inputs, None
+            return inputs[:, self.cached_columns], None
         features, feature_map = self.backbone(resize(inputs, self.task.input_size))
         return features.float(), feature_map.float() if "feature_map" in keep else None
 

@@ -105,6 +105,9 @@ class Imported(Backbone):
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return features(self.library, self.network, self._normalised(inputs), self.arguments)
 
+    def extra_repr(self) -> str:
+        return self.described
+
     def start_head(self, head: Head) -> None:
         if self.head_start is None:
             return
@@ -187,7 +190,10 @@ def _preset(model: str, options: str, stamps: tuple[object, ...]) -> Settings:
         "backbone": named | {"architecture": _architecture(saved), "content": saved.digest},
         "optimizer": {"backbone_scale": 0.3 if saved.batch_norm else 0.02},
     }
-    if given.size or 0 < saved.outputs < GENERAL_PURPOSE:
+    knows_a_task = 0 < saved.outputs < GENERAL_PURPOSE
+    if knows_a_task:
+        preset["optimizer"]["lr"] = 1e-3
+    if given.size or knows_a_task:
         preset |= {"image_size": saved.preprocessing.size, "augment": {"crop": round(saved.preprocessing.crop, 4)}}
     return preset
 

@@ -10,9 +10,12 @@ from functools import cache
 from types import CodeType, ModuleType
 from typing import Any
 
+from torch import nn
+
 from cfvision.utils.files import stable_hash
 
 CONSTANTS = (bool, int, float, str, type(None))
+LIBRARIES = ("cfvision", "lightning", "peft", "timm", "torch", "torchvision", "transformers")
 
 
 @cache
@@ -23,6 +26,16 @@ def code_hash(kind: type) -> str | None:
     """
     package = kind.__module__.partition(".")[0]
     return None if package == "cfvision" else stable_hash(list(_describe(kind, package, set())))[:12]
+
+
+def network_code(network: nn.Module) -> list[object]:
+    """What a network's weights do not say of the layers that a user wrote: their code and their plain attributes."""
+    found: list[object] = []
+    for layer in network.modules():
+        if type(layer).__module__.partition(".")[0] not in LIBRARIES:
+            plain = {name: value for name, value in vars(layer).items() if isinstance(value, CONSTANTS)}
+            found.append([code_hash(type(layer)), plain | {"training": False}])
+    return found
 
 
 def _describe(value: Any, package: str, seen: set[int]) -> Iterator[str]:

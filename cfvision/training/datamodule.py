@@ -1,6 +1,6 @@
 """The Lightning data module."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,7 @@ from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
 from cfvision.models.classifier import Classifier
 from cfvision.training.config import RunConfig
-from cfvision.training.inputs import open_readers, run_manifest
+from cfvision.training.inputs import feature_readers, open_readers, run_manifest
 from cfvision.training.machine import pick_workers
 from cfvision.training.resolve import IMPORTED, data_source, resolve
 
@@ -117,10 +117,11 @@ class FairDataModule(LightningDataModule):
                 _require_unit_range(self._given, self.config)
         return self.config
 
-    def serve(self, pairs: bool, seed: int, frozen: Classifier | None = None) -> BatchSource:
-        """Prepare the batches that a method needs: with twins or without, and as `frozen`'s features or as pixels."""
-        config, manifest = self.config, self.manifest
-        readers = open_readers(manifest, config.image_size, frozen) if frozen else self.readers
+    def serve(self, pairs: bool, seed: int, frozen: Sequence[Classifier] = ()) -> BatchSource:
+        """Prepare the batches that a method needs: with twins or without, and as pixels or the features of `frozen`."""
+        config, manifest, readers = self.config, self.manifest, self.readers
+        if frozen:
+            readers = feature_readers(manifest, config.image_size, frozen, config.augment.flip)
         maker = BatchMaker(manifest, readers, config.augment, config.image_size, pairs)
         if self.trainer:
             maker = replace(maker, rank=self.trainer.global_rank, world=self.trainer.world_size)

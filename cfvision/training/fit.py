@@ -29,6 +29,7 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from cfvision.config.settings import construct
 from cfvision.errors import UserError, first_line
+from cfvision.training.code import LIBRARIES
 from cfvision.training.config import MachineConfig, RunConfig
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.folder import RunFolder
@@ -44,7 +45,6 @@ MIXED_PRECISIONS: dict[str, Any] = {"bfloat16": "bf16-mixed", "float16": "16-mix
 MODEL = "method.model."  # How the names of the model's tensors begin in a checkpoint.
 PROCESS_TIMEOUT = timedelta(hours=4)  # One node may still be filling its cache while the others wait for it.
 PATIENCE_SECONDS = 3600
-LIBRARIES = ("cfvision", "lightning", "peft", "timm", "torch")
 
 
 class RunCheckpoint(Checkpoint):

@@ -89,11 +89,6 @@ class Method(nn.Module):
         figures = {f"{name}.{key}": value for name, report in reports.items() for key, value in report.items()}
         return {name: value for name, value in figures.items() if value is not None}
 
-    def can_cache_features(self, config: RunConfig) -> bool:
-        """Whether a sample's features never change, and nothing in training needs its pixels."""
-        fixed = self.model.backbone.frozen and self.model.task.images and not config.augment.active
-        return fixed and "feature_map" not in self.keep and not self.needs_teacher
-
     def check(self, config: RunConfig, manifest: Manifest, training: bool = True) -> None:
         """Refuse data that the parts cannot work on."""
         if len(self.parts()) < 3 + len(self.terms) + len(self.constraints) + len(self.rules):

@@ -20,6 +20,7 @@ from cfvision.data.batches.batch import Batch
 from cfvision.data.batches.loaders import ViewInputs
 from cfvision.data.manifest import Manifest
 from cfvision.errors import UserError
+from cfvision.models.backbones import Network
 from cfvision.models.classifier import Classifier
 from cfvision.models.task import Task
 from cfvision.training.config import METHOD_SETTINGS, RunConfig
@@ -192,9 +193,20 @@ class FairModule(LightningModule):
             self.adapt(data, stage)
         self._adapted = False
         self.problem.processes = Processes(self.trainer.global_rank, self.trainer.world_size)
-        cached = self.method.can_cache_features(data.config) and not data.manifest.inputs.varies
-        frozen = self.model.to(self.trainer.strategy.root_device) if cached and stage == "fit" else None
+        frozen = self.cached_models(data, self.trainer.strategy.root_device) if stage == "fit" else []
         self.problem.data = data.serve(self.method.pairs, self.config.seed, frozen)
+
+    def cached_models(self, data: FairDataModule, device: torch.device) -> list[Classifier]:
+        """The model and any teacher, on the device, if features that are computed once can stand in for the images.
+
+        A teacher that is a bare network is known by nothing but its logits, so its student reads pixels.
+        """
+        teachers = [self.problem.teacher.model] if self.problem.teacher else []
+        fixed = self.model.task.images and data.config.augment.crop == 1 and not data.manifest.inputs.varies
+        needs_pixels = "feature_map" in self.method.keep or any(isinstance(one.backbone, Network) for one in teachers)
+        if not (self.model.backbone.frozen and fixed) or needs_pixels:
+            return []
+        return [model.to(device) for model in (self.model, *teachers)]
 
     def configure_optimizers(self) -> Any:
         settings = self.config.optimizer

@@ -55,7 +55,7 @@ def resolve(*layers: Mapping[str, Any]) -> RunConfig:
     user["method"] = "+".join(_method_names(user.get("method", "erm")))
     stated = _mapping(user.get("constraints") or {}, "constraints").values()
     bounded = any(isinstance(part, dict) and "class_path" in part for part in stated)
-    methods = _methods(user["method"], merge(data, user)["data"].get("name"), bounded)
+    methods = _methods(user["method"], merge(data, user), bounded)
     _name_teacher(user, methods)
     chosen = _mapping(user.get("backbone") or {}, "backbone").keys() & {"name", "class_path"}
     backbone = _named_preset("backbone", user if chosen else data)
@@ -126,8 +126,8 @@ def _without(saved: Settings, choices: Mapping[str, str]) -> Settings:
         new.append(_named_preset("backbone", {"backbone": {"name": choices["backbone"]}}))
     if "method" in choices:
         replaced |= set(METHOD_SETTINGS)
-        old.append(_methods(saved["method"], saved["data"]["name"]))
-        new.append(_methods("+".join(_method_names(choices["method"])), saved["data"]["name"]))
+        old.append(_methods(saved["method"], saved))
+        new.append(_methods("+".join(_method_names(choices["method"])), saved))
     brought, coming = flatten(merge(*old)), flatten(merge(*new))
     if "backbone" in choices:
         coming = {key: value for key, value in coming.items() if key not in _own_schedule(saved, brought)}
@@ -193,14 +193,18 @@ def _is_saved(name: str) -> bool:
 
 
 def _imported(name: str, part: Settings) -> Settings:
-    """The preset of a model from outside. With a shipped preset's name, that one's settings stay."""
+    """The preset of a model from outside. With a shipped preset's name, that one's settings stay.
+
+    Its rates give way where the model brings an `lr`. They suit a new head, and would undo what the model has learned.
+    """
     if part.get("weights"):
         part["weights"] = Path(part["weights"]).expanduser().absolute()
     shipped = _preset("backbone", name) if name in preset_names("backbone") else {"backbone": {}}
     for key in "class_path", "model":
         shipped["backbone"].pop(key, None)
     found = imported_preset(located(name) if _is_saved(name) else name, part)
-    return merge(found, shipped, {"backbone.name": short_name(name)})
+    rates = {"optimizer": found["optimizer"]} if "lr" in found["optimizer"] else {}
+    return merge(found, shipped, rates, {"backbone.name": short_name(name)})
 
 
 def _name_teacher(user: Settings, methods: Settings) -> None:
@@ -227,14 +231,17 @@ def _method_names(method: object) -> list[str]:
     return [name for name in dict.fromkeys(names) if name != "erm"] or ["erm"]
 
 
-def _methods(method: str, data: str | None, bounded: bool = False) -> Settings:
+def _methods(method: str, run: Settings, bounded: bool = False) -> Settings:
     """Stack methods. Two that fill one place with different parts are refused; a method's `defaults` give way.
 
-    Under `for`, a method may have further defaults for a data set, such as its authors' settings.
+    Under `for`, a method may have further defaults for a data set, such as its authors' settings. For a `run`
+    with a frozen backbone, those under `frozen` take their place.
     """
     presets = {name: _preset("method", name) for name in method.split("+")}
     defaults = [_mapping(preset.pop("defaults", {}), "defaults") for preset in presets.values()]
-    defaults += [_mapping(preset.pop("for", {}), "for").get(str(data), {}) for preset in presets.values()]
+    frozen = isinstance(run.get("backbone"), dict) and run["backbone"].get("frozen")
+    case = "frozen" if frozen else str(run["data"].get("name"))
+    defaults += [_mapping(preset.pop("for", {}), "for").get(case, {}) for preset in presets.values()]
     if bounded:  # The user's constraints replace a solver's default one.
         defaults = [{name: value for name, value in preset.items() if name != "constraints"} for preset in defaults]
     owners: dict[str, tuple[str, str]] = {}

@@ -100,9 +100,8 @@ def train(
         with run_loggers(config, folder) as loggers:
             history = fit(module, data, folder, folder.checkpoint, device, precision, loggers)
             write_table(folder.path / "history.csv", pd.DataFrame(history).astype({"epoch": int}))
-            model = module.model.to(device)
-            frozen = model if module.method.can_cache_features(config) else None
-            readers = data.serve(False, config.seed, frozen).maker.readers
+            module.model.to(device)
+            readers = data.serve(False, config.seed, module.cached_models(data, device)).maker.readers
             tested = _finish(folder, config, module.method, manifest, readers)
             steps = len(history) * len(data.batches.sampler)
             for logger in loggers:

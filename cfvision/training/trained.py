@@ -192,6 +192,10 @@ class TrainedModel:
         self, manifest: Manifest, readers: Readers, split: str, roles: Collection[str], fit_rules: bool = False
     ) -> tuple[Batch, list[View]]:
         """A split's labels and its views after the rules, which are first fitted on it if `fit_rules` is set."""
+        for rule in self.rules.values():
+            if fit_rules and isinstance(rule, Rule) and rule.fitted_on == "train":
+                batch, views = infer_split(self.model, manifest, readers, "train", [], rule.keep)
+                rule.fit(with_twins(views), batch)
         with progress() as bar:
             advance = partial(bar.advance, bar.add_task(f"Predicting ({split})", total=len(manifest.rows(split))))
             batch, views = infer_split(
@@ -203,7 +207,7 @@ class TrainedModel:
         """A whole split's views after the rules."""
         for rule in self.rules.eval().values():
             assert isinstance(rule, Rule)
-            if fit:
+            if fit and rule.fitted_on == "val":
                 rule.fit(with_twins(views), batch)
             with torch.no_grad():
                 views = [replace(view, outputs=rule(view.outputs, view.group, view.extras(batch))) for view in views]

@@ -3,13 +3,23 @@ from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from cfvision.errors import UserError
-from cfvision.methods import GroupDRO, LabelBiasCorrection, Reweighted
+from cfvision.methods import (
+    AutomaticReweighting,
+    FairContrastive,
+    GroupDRO,
+    HoldOut,
+    JustTrainTwice,
+    LabelBiasCorrection,
+    Probe,
+    Reweighted,
+)
 from cfvision.methods.losses.q_mean import QMean
-from cfvision.methods.rules.dfr import FeatureReweighting, sparse_logistic
+from cfvision.methods.rules.dfr import FeatureReweighting, held_out, sparse_logistic
 from cfvision.methods.terms.cov import Covariance
 from cfvision.methods.terms.mfd import FairFeatureDistillation
 from cfvision.methods.terms.sensei import SenSeI
@@ -155,3 +165,45 @@ def test_dfr_drops_a_feature_that_only_shows_the_group(ready, labelled):
     assert list(rule(stale, group[:4], {}).extras) == ["gate"]  # A stream would serve the old layer's raw scores.
     with pytest.raises(UserError, match="no sample of the class 1"):
         rule.fit(outputs, labelled(group, 0 * target))
+
+
+def test_jtt_by_hand(ready, labelled):
+    logits = torch.tensor([[0.0, 0], [0, math.log(3)]])  # The labels have the probabilities 1/2 and 1/4.
+    outputs = Outputs(logits, teacher=Outputs(torch.tensor([[1.0, 0], [0, 1]])))
+    loss = ready(JustTrainTwice(weight=4))(outputs, labelled([-1, -1], [0, 0]))
+    assert loss.item() == pytest.approx((math.log(2) + 4 * math.log(4)) / 5)
+
+
+def test_afr_by_hand_on_the_samples_that_training_never_sees(ready, labelled):
+    held = held_out(6, 0.5)
+    drawn = HoldOut(0.5).order(pd.DataFrame(index=range(6)), np.random.default_rng(1))
+    assert (len(drawn), sorted({*drawn}), len(held)) == (6, sorted({*range(6)} - {*held}), 3)
+
+    logits, target = torch.full((6, 2), torch.nan), torch.zeros(6, dtype=torch.int64)
+    logits[held], target[held] = torch.tensor([[1.0, 1], [1, 1], [1, 3]]).log(), torch.tensor([0, 0, 1])
+    rule = ready(AutomaticReweighting(gamma=4 * math.log(2), ridge=1e3, share=0.5), width=1)
+    rule.fit(Outputs(logits, torch.full((6, 1), 2.0)), labelled([-1] * 6, target))
+    # exp(−γp) / n is 1/8 for each, and so w is 1/3. The second logit's gradient is (1/2 + 1/2 − 1/4) / 3 = 1/4.
+    # Under so strong a ridge, the bias moves by −(1/4) / 2λ, and the slope by twice that.
+    moved = rule(Outputs(torch.zeros(1, 2), torch.ones(1, 1)), torch.tensor([-1]), {}).logits
+    assert moved[0].tolist() == pytest.approx([3 / 8e3, -3 / 8e3], rel=2e-3)
+
+
+@pytest.mark.parametrize(("normalise", "expected"), [(True, -3), (False, -8 / 3)])
+def test_fscl_by_hand(ready, labelled, normalise, expected):
+    """Over τ, similarities are 2 along an axis, 0 across and −2 against it. Each term is s_in − s_ip.
+
+    The first two anchors have −4 with each other, and −2 with both of the next two, which have no negative. The fifth
+    has no positive, and the last no group. By group, an anchor's mean is −3; by sample, −8/3.
+    """
+    embeddings = torch.tensor([[1.0, 0], [3, 0], [0, 1], [0, 1], [-1, 0], [1, 1]])
+    batch = labelled([0, 0, 1, 1, 0, -1], [0, 0, 0, 0, 1, 1])
+    term = ready(FairContrastive(temperature=0.5, normalise=normalise))
+    assert term(Outputs(torch.zeros(6, 2), extras={"embedding": embeddings}), batch).item() == pytest.approx(expected)
+
+
+def test_fscls_classifier_does_not_train_its_representation(ready):
+    features = torch.ones(3, 2, requires_grad=True)
+    outputs = ready(Probe())(features, torch.zeros(3))
+    assert torch.autograd.grad(outputs.logits.sum(), features, allow_unused=True) == (None,)
+    assert torch.autograd.grad(outputs.extras["embedding"].sum(), features)[0].shape == (3, 2)

@@ -1,4 +1,6 @@
 import pytest
+import timm
+import torch
 import yaml
 
 from cfvision import FairDataModule
@@ -108,3 +110,17 @@ def test_a_mistake_is_named(settings, message):
 def test_a_data_module_takes_the_path_of_any_table(tmp_path, name):
     config = FairDataModule(tmp_path / name).config
     assert (config.data["name"], config.root) == ("custom", tmp_path / name)
+
+
+def test_a_frozen_backbone_has_its_own_defaults_in_place_of_the_data_sets():
+    trains, frozen = (resolve({"data": "celeba", "method": "ckd+fscl", "backbone.frozen": on}) for on in (False, True))
+    assert (trains.terms["ckd"]["match"], trains.head["hidden"]) == ("feature_map", 0)
+    assert (frozen.terms["ckd"]["match"], frozen.head["hidden"]) == ("logits", 256)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("outputs", "lr"), [(2, 1e-3), (0, 5e-3)])
+def test_a_trained_classifier_does_not_get_the_presets_rate_for_a_new_head(tmp_path, outputs, lr):
+    torch.save(timm.create_model("resnet18", num_classes=outputs).state_dict(), tmp_path / "mine.pt")
+    config = resolve({"data": "portraits", "backbone": {"name": "resnet18", "weights": tmp_path / "mine.pt"}})
+    assert (config.optimizer.lr, config.optimizer.backbone_scale, config.optimizer.warmup) == (lr, 0.3, 0.05)

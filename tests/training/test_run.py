@@ -16,8 +16,9 @@ from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.errors import UserError
 from cfvision.methods.losses import MeanLoss
+from cfvision.models.backbones import SmallCNN
 from cfvision.training import run
-from cfvision.training.method import Method
+from cfvision.training.module import FairModule
 from cfvision.training.step import teacher
 from cfvision.training.trained import TrainedModel
 from cfvision.utils.terminal import progress
@@ -256,11 +257,34 @@ def test_a_non_finite_loss_leaves_the_last_good_checkpoint(tiny_run, tmp_path, m
     assert not (tmp_path / "done").exists()
 
 
-def test_cached_features_of_a_frozen_backbone_are_exact(tiny_run, tmp_path, monkeypatch):
-    cached = tiny_run(tmp_path / "cached", {"method": "cp", "backbone.frozen": True})
-    monkeypatch.setattr(Method, "can_cache_features", lambda *_: False)
-    live = tiny_run(tmp_path / "live", {"method": "cp", "backbone.frozen": True})
+FROZEN = {"backbone.frozen": True, "augment.flip": True}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "ckd"},
+        {"method": "jtt+kd", "teacher.settings": {"backbone.widths": [6], "image_size": 24}},
+    ],
+    ids=["the same backbone", "another backbone and size"],
+)
+def test_cached_features_give_the_run_that_pixels_give(tiny_run, tmp_path, monkeypatch, settings):
+    cached = tiny_run(tmp_path / "cached", FROZEN, settings)
+    monkeypatch.setattr(FairModule, "cached_models", lambda *_: [])
+    live = tiny_run(tmp_path / "live", FROZEN, settings)
     np.testing.assert_allclose(scores(cached), scores(live), atol=1e-6)
+    ours, theirs = (pd.read_csv(folder.path / "history.csv").drop(columns="seconds") for folder in (cached, live))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-3, atol=1e-9)
+
+
+def test_a_further_method_puts_no_image_through_a_frozen_backbone(tiny_run, tmp_path, monkeypatch):
+    tiny_run(tmp_path / "erm", FROZEN)
+    seen, forward = [], SmallCNN.forward
+    monkeypatch.setattr(SmallCNN, "forward", lambda self, images: seen.append(images.any()) or forward(self, images))
+    tiny_run(tmp_path / "further", FROZEN, {"method": "ckd+fairness-layer"})
+    assert not any(seen)  # Blank images only show the features' width.
+    tiny_run(tmp_path / "other weights", FROZEN, {"seed": 1})
+    assert any(seen)
 
 
 def test_runs_share_a_frozen_backbone_and_each_stays_whole(tiny_run, tmp_path, photographs):

@@ -9,12 +9,12 @@ from cfvision.data.batches.augment import model_inputs
 from cfvision.data.batches.batch import BatchMaker
 from cfvision.data.batches.loaders import ViewInputs
 from cfvision.data.manifest import Schema
-from cfvision.models.backbones import SmallCNN
+from cfvision.models.backbones import Network, SmallCNN
 from cfvision.models.classifier import Classifier
 from cfvision.models.heads import Linear
 from cfvision.models.task import Task
 from cfvision.training.evaluation.inference import infer, predict_views
-from cfvision.training.inputs import open_readers, run_manifest
+from cfvision.training.inputs import feature_readers, open_readers, run_manifest
 from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.resolve import resolve
 from cfvision.training.step.distributed import ALONE
@@ -79,3 +79,23 @@ def test_a_teacher_that_enlarges_its_inputs_gets_smaller_batches():
     assert len(predict_views(large, [view], (), ALONE, student)[0].outputs.logits) == 512
     infer(large, pixels.__getitem__, view.at, view.group, size=16)
     assert set(sizes) == {512 // 16}
+
+
+class Channel(nn.Module):
+    """A network whose description and weights do not tell its settings apart."""
+
+    def __init__(self, number):
+        super().__init__()
+        self.number = number
+
+    def forward(self, images):
+        return images[:, self.number, 8, :3]
+
+
+def test_features_are_not_shared_between_networks_that_only_look_alike():
+    config, manifest, _ = classifier({})
+    task, rows = describe_task(config, manifest), np.arange(len(manifest))
+    for number in 0, 2:
+        model = Classifier(Network(frozen=True).holding(Channel(number)), Linear(), task, False)
+        expected = open_readers(manifest, 16).inputs(rows)[:, 8, :3, number] / 255
+        np.testing.assert_allclose(feature_readers(manifest, 16, [model], False).inputs(rows), expected, atol=1e-6)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cfvision.config.settings import STRICT
+from cfvision.data.inputs.sources import Reader, Rows
 
 
 class Augment(BaseModel):
@@ -71,6 +72,11 @@ def centre_crop(stored: Tensor, size: int) -> Tensor:
     """The middle of (n, side, side, 3) images."""
     start = (stored.shape[1] - size) // 2
     return stored[:, start : start + size, start : start + size]
+
+
+def mirrored(read: Reader, rows: Rows) -> np.ndarray:
+    """These stored images, flipped from left to right."""
+    return read(rows)[:, :, ::-1].copy()
 
 
 def resize(images: Tensor, size: int) -> Tensor:

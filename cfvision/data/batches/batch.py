@@ -90,12 +90,21 @@ def share_of(count: int, rank: int, world: int) -> slice:
 
 @dataclass
 class Readers:
-    """A manifest's inputs and twins, checked and ready to read at one size, or as a frozen backbone's features."""
+    """A manifest's inputs and twins, checked and ready to read at one size, or as a frozen backbone's features.
+
+    Attributes:
+        mirrored: Features cannot be flipped, so these are those of the mirrored training images, if training flips.
+    """
 
     inputs: Reader
     edited: dict[str, Reader]
     factual: dict[str, Reader]
     features: bool = False
+    mirrored: "Readers | None" = None
+
+    def for_training(self) -> list[Reader]:
+        """Those of the samples, the counterfactual twins and the twins' factual sides, as far as they exist."""
+        return [self.inputs, *(side["cf"] for side in (self.edited, self.factual) if "cf" in side)]
 
 
 @dataclass
@@ -120,18 +129,19 @@ class BatchMaker:
         count, paired = len(rows), batch.paired.numpy()
         owner = np.concatenate([np.arange(count), paired])
         kind, position = np.zeros_like(owner), rows[owner]  # Each input's place among `readers`, and its row there.
-        readers = [self.readers.inputs]
+        readers = self.readers.for_training()
         if len(paired):
             twin = self.manifest.twins["cf"].find(rows)[1]
-            readers.append(self.readers.edited["cf"])
             kind[count:], position[count:] = 1, twin
             if "cf" in self.readers.factual:
-                readers.append(self.readers.factual["cf"])
                 kind[paired], position[paired] = 2, twin
+        crops = self.augment.draw(count, self.image_size, seed)
+        if crops is not None and self.readers.mirrored:
+            kind += len(readers) * crops.numpy()[owner, 2]
+            readers += self.readers.mirrored.for_training()
         mine = share_of(len(owner), self.rank, self.world)
         kind, position = kind[mine], position[mine]
-        inputs = np.concatenate([read(position[kind == number]) for number, read in enumerate(readers)])
-        if len(readers) > 2:  # They were read kind by kind, and go back into the batch's order.
+        inputs = np.concatenate([readers[number](position[kind == number]) for number in np.union1d(0, kind)])
+        if (np.diff(kind) < 0).any():  # They were read kind by kind, and go back into the batch's order.
             inputs = inputs[np.argsort(np.argsort(kind, kind="stable"))]
-        crops = self.augment.draw(count, self.image_size, seed)
         return replace(batch, inputs=torch.from_numpy(inputs), crops=None if crops is None else crops[owner[mine]])

@@ -1,6 +1,7 @@
-"""Reweighting of group × target cells."""
+"""Main losses that weight the samples: by cell, by class, or by a first model's mistakes."""
 
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from cfvision.data.batches.batch import Batch
@@ -41,6 +42,50 @@ class Reweighted(Term):
         if not self.training:
             return validation_mean(self.weights[batch.group.clamp(min=0), batch.target] * losses, losses, batch)
         return (self.sizes.sample_weights(self.weights, batch) * losses).mean()
+
+
+class ClassWeighted(Term):
+    """The batch mean of w·CE with w = N / (classes · n_y), from the training split's counts. The weights average 1."""
+
+    reads_groups = False
+    weights: Tensor
+
+    def setup(self, task: Task) -> None:
+        task.require_classes(self)
+        counts = torch.tensor(task.counts).sum(dim=0) + torch.tensor(task.ungrouped or [0])
+        self.register_buffer("weights", counts.sum() / (counts.count_nonzero() * counts.clamp(min=1)))
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        return (self.weights[batch.target] * sample_losses(outputs.logits, batch.target)).mean()
+
+
+class JustTrainTwice(Term):
+    """Σ w·CE / Σ w, where w is λ for the samples that a briefly trained model gets wrong, and otherwise 1.
+
+    JTT (Liu et al., 2021). The first model is the teacher, and no group is read. Departures from the authors' code:
+    mistakes are weighted where they repeat them, so that an epoch keeps its length, and the teacher judges each sample
+    as the student sees it, cropped and flipped.
+
+    Paper: https://arxiv.org/abs/2107.09044
+
+    Args:
+        weight: λ. Choose it, and the teacher's epochs, on validation data.
+    """
+
+    needs_teacher = True
+    reads_groups = False
+
+    def __init__(self, weight: PositiveFloat = 3.0) -> None:
+        super().__init__()
+        self.weight = weight
+
+    def setup(self, task: Task) -> None:
+        task.require_classes(self)
+
+    def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
+        assert outputs.teacher is not None
+        weights = torch.where(outputs.teacher.prediction == batch.target, 1.0, self.weight)
+        return (weights * sample_losses(outputs.logits, batch.target)).sum() / weights.sum()
 
 
 def independence_weights(counts: Tensor) -> Tensor:

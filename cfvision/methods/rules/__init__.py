@@ -1,4 +1,6 @@
-"""Rules, which are fitted on validation data after training, and the standardised features that some are fitted on."""
+"""Rules, which are fitted after training, and the numerical steps that they share."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -20,3 +22,17 @@ class Standardiser:
         """A (width + 1, outputs) layer on `inputs`, as slopes on the raw features with the bias in its last row."""
         slopes = layer[:-1] / self.deviation[:, None]
         return torch.cat([slopes, layer[-1:] - self.mean @ slopes])
+
+
+def minimise(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Tensor:
+    """Where L-BFGS comes to rest, from zero."""
+    point = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([point], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
+
+    def evaluate() -> Tensor:
+        optimizer.zero_grad()
+        (value := loss(point)).backward()
+        return value.detach()
+
+    optimizer.step(evaluate)
+    return point.detach()

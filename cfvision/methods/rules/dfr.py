@@ -3,16 +3,22 @@
 from collections.abc import Mapping
 from typing import Annotated
 
+import numpy as np
+import pandas as pd
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
+from cfvision.config.settings import OpenShare
 from cfvision.data.batches.batch import Batch
+from cfvision.data.batches.loaders import Sampler
+from cfvision.data.inputs.sources import Rows
 from cfvision.errors import UserError, some
 from cfvision.methods.cells import cell_members, masked_means, to_fit_on
+from cfvision.methods.losses import sample_losses
 from cfvision.methods.parts import Rule
-from cfvision.methods.rules import Standardiser
+from cfvision.methods.rules import Standardiser, minimise
 from cfvision.models.task import Outputs, Task
 
 MAX_ITERATIONS = 2000
@@ -90,6 +96,77 @@ class FeatureReweighting(Rule):
 
     def report(self, outputs: Outputs, batch: Batch) -> dict[str, float | None]:
         return {"c": float(self.chosen)}
+
+
+class HoldOut(Sampler):
+    """Shuffles all but a fixed share of the samples, on which a rule is then fitted. Others repeat in their place.
+
+    Args:
+        share: The share to hold out.
+    """
+
+    def __init__(self, share: OpenShare = 0.2) -> None:
+        self.share = share
+
+    def order(self, frame: pd.DataFrame, random: np.random.Generator) -> Rows:
+        kept = np.delete(np.arange(len(frame)), held_out(len(frame), self.share))
+        return np.resize(random.permutation(kept), len(frame))
+
+
+def held_out(count: int, share: float) -> Rows:
+    """The positions that `HoldOut` leaves out of so many training samples: one at least, and never all."""
+    size = np.clip(round(share * count), 1, count - 1)
+    return np.sort(np.random.default_rng(0).permutation(count)[:size])
+
+
+class AutomaticReweighting(Rule):
+    """The last layer, refitted on held-out training samples with no groups: AFR (Qiu et al., 2023).
+
+    It minimises Σ w·CE + λ‖φ − φ₀‖², where φ₀ is the trained layer. The weights sum to 1, and w ∝ exp(−γp) / n_y, where
+    p is the trained model's probability of the label and n_y counts the held-out samples of its class.
+
+    Departures: the problem is solved to its end, where the authors stop early by the worst group's validation accuracy.
+    φ − φ₀ reads the backbone's features, also beside a head with a hidden layer.
+
+    Paper: https://arxiv.org/abs/2306.11074
+
+    Args:
+        gamma: γ. Choose it, and `ridge`, on validation data.
+        ridge: λ.
+        share: That of the sampler `HoldOut`, which keeps these samples out of training.
+    """
+
+    keep = ("features",)
+    comes_first = 3
+    fitted_on = "train"
+    change: Tensor
+
+    def __init__(self, gamma: NonNegativeFloat = 2.0, ridge: PositiveFloat = 0.1, share: OpenShare = 0.2) -> None:
+        super().__init__()
+        self.gamma, self.ridge, self.share = gamma, ridge, share
+
+    def setup(self, task: Task) -> None:
+        task.require_classes(self)
+        self.register_buffer("change", torch.zeros(task.width + 1, task.classes))
+
+    def fit(self, outputs: Outputs, batch: Batch) -> None:
+        assert outputs.features is not None
+        rows = torch.from_numpy(held_out(len(batch), self.share))
+        # Lightning tests in inference mode, whose tensors have to be copied to take part in a gradient.
+        with torch.inference_mode(False), torch.enable_grad():
+            logits, target = outputs.logits[rows].double(), batch.target[rows].clone()
+            inputs = functional.pad(outputs.features[rows].double(), (0, 1), value=1)
+            confidence = logits.softmax(dim=1)[torch.arange(len(rows)), target]
+            weights = (-self.gamma * confidence - target.bincount()[target].log()).softmax(dim=0)
+
+            def loss(change: Tensor) -> Tensor:
+                return weights @ sample_losses(logits + inputs @ change, target) + self.ridge * change.square().sum()
+
+            self.change = minimise(loss, self.change.shape).float()
+
+    def forward(self, outputs: Outputs, group: Tensor, extras: Mapping[str, Tensor]) -> Outputs:
+        assert outputs.features is not None
+        return self.with_logits(outputs, outputs.logits + outputs.features @ self.change[:-1] + self.change[-1])
 
 
 def sparse_logistic(inputs: Tensor, target: Tensor, classes: int, c: float) -> Tensor:

@@ -1,6 +1,6 @@
 """Shifting the logits by a guess of the group."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 import torch
@@ -13,7 +13,7 @@ from cfvision.data.batches.batch import Batch
 from cfvision.functional import cp_loss
 from cfvision.methods.cells import cell_counts, masked_means, to_fit_on
 from cfvision.methods.parts import Rule
-from cfvision.methods.rules import Standardiser
+from cfvision.methods.rules import Standardiser, minimise
 from cfvision.models.task import Outputs, Task
 from cfvision.utils.terminal import log
 
@@ -106,7 +106,7 @@ class GroupShift(Rule):
             ridge = PROBE_RIDGE * width / count * layers.square().sum() / FOLDS
             return masked_means(errors.T, seen)[0].mean() + self.pairing * cp_loss(moved, 0 * moved) + ridge
 
-        layers = _minimise(loss, (FOLDS, *self.probe.T.shape))  # In this layout, all folds share one matrix product.
+        layers = minimise(loss, (FOLDS, *self.probe.T.shape))  # In this layout, all folds share one matrix product.
         self.probe = scale.raw_layer(layers.mean(dim=0).T).float()
         return (layers @ inputs.T)[fold, :, torch.arange(count)].softmax(dim=1)
 
@@ -137,7 +137,7 @@ class GroupShift(Rule):
             return 1 - common.diagonal()[classes].mean() + weight * gaps + SHIFT_RIDGE * shifts.square().sum()
 
         for weight in (self.weight / 2**halved for halved in range(HALVINGS + 1)):
-            shifts = temperature * sparing(_minimise(partial(loss, weight=weight), large.shape))
+            shifts = temperature * sparing(minimise(partial(loss, weight=weight), large.shape))
             if _lead(counted + seeming @ shifts, target) >= (1 - self.max_cost) * _lead(counted, target):
                 self.shifts, self.figures["weight"] = shifts.float(), weight
                 break
@@ -170,17 +170,3 @@ def _spread(logits: Tensor, target: Tensor) -> Tensor:
     centred = logits - logits.mean(dim=1, keepdim=True)
     variance = (centred - _means(centred, target, logits.shape[1])[target]).square().mean(dim=0).sum()
     return (2 * variance / (logits.shape[1] - 1)).sqrt().clamp(min=1e-3)
-
-
-def _minimise(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Tensor:
-    """Where L-BFGS comes to rest, from zero."""
-    point = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    optimizer = torch.optim.LBFGS([point], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
-
-    def evaluate() -> Tensor:
-        optimizer.zero_grad()
-        (value := loss(point)).backward()
-        return value.detach()
-
-    optimizer.step(evaluate)
-    return point.detach()

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from cfvision.data.batches.augment import model_inputs
+from cfvision.data.batches.augment import mirrored, model_inputs
 from cfvision.data.batches.batch import Batch, BatchMaker
 from cfvision.data.inputs.sources import Reader, Rows
 from cfvision.models.backbones import Backbone
@@ -33,9 +34,6 @@ class _Shown:
     twin: int
     owners: Rows
 
-    def mirrored(self, positions: Rows) -> np.ndarray:
-        return self.read(positions)[:, :, ::-1].copy()
-
 
 class Teacher:
     """A trained classifier in evaluation mode. It is no submodule, so it takes no gradient and enters no checkpoint.
@@ -45,11 +43,16 @@ class Teacher:
 
     def __init__(self, model: Classifier, keep: Collection[str]) -> None:
         self.model, self.keep = model.eval().requires_grad_(False), keep
+        self.model.cached_columns = slice(-model.task.width, None)
         self.cached: Outputs | None = None
         self.slots = torch.empty(0)
 
     def start(self, maker: BatchMaker, device: torch.device) -> None:
-        """Move to the device, and fill the cache."""
+        """Move to the device, and fill the cache, unless the batches hold this model's features already."""
+        self.cached = None
+        if maker.readers.features:
+            self.model.to(device)
+            return
         model, size, views = self.model.cpu(), maker.image_size, _views(maker)
         first = views[0]
         if model.task.images:
@@ -63,7 +66,7 @@ class Teacher:
             return
         slots, parts, used = torch.zeros(looks, 2, len(maker.manifest), dtype=torch.int64), [], 0
         for view in views:
-            for flip, read in enumerate([view.read, view.mirrored][:looks]):
+            for flip, read in enumerate([view.read, partial(mirrored, view.read)][:looks]):
                 parts.append(infer(model, read, view.positions, view.group, self.keep, size))
                 slots[flip, view.twin, view.owners] = used + torch.arange(len(view.owners))
                 used += len(view.owners)

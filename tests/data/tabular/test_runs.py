@@ -9,7 +9,7 @@ from cfvision.cli import main
 from cfvision.data.batches.batch import Batch
 from cfvision.data.manifest import Schema
 from cfvision.experiments.spec import load_table, trials
-from cfvision.methods.losses.class_weights import ClassWeighted
+from cfvision.methods import ClassWeighted
 from cfvision.models.task import Outputs, Task
 from cfvision.training.resolve import resolve
 from cfvision.training.trained import TrainedModel
