@@ -281,7 +281,7 @@ def _label_points(axes: Axes, points: pd.DataFrame, styles: dict[str, Style]) ->
             continue
         look = {"color": styles[point["method"]]["color"], "fontsize": FONT_SIZE, "ha": "center", "va": "center"}
         text = axes.text(0, 0, point["label"], bbox=LABEL_BOX, zorder=4, **look)
-        half, places = text.get_window_extent().size / 2 + unit, []
+        half, places = np.array(text.get_window_extent().size) / 2 + unit, []
         for distance, angle in product(DISTANCES, ANGLES):
             way = np.array([np.cos(angle), np.sin(angle)])
             anchor = centre + way * distance * unit

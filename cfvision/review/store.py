@@ -17,7 +17,7 @@ from typing import NamedTuple
 import pandas as pd
 from filelock import FileLock
 
-from cfvision.data.pairs.folder import BUSY_SECONDS, REVIEW, REVIEW_FORMAT, check_review, review_error
+from cfvision.data.pairs.folder import BUSY_SECONDS, REVIEW, REVIEW_FORMAT, check_review, is_random_sample, review_error
 from cfvision.errors import UserError, choose
 from cfvision.review.migrations import is_old, upgrade_store
 from cfvision.review.pairs import PairHashes, PairSet
@@ -256,7 +256,7 @@ class Snapshot:
         outcomes: `kept`, `rejected` or `pending` for every usable pair, by id.
         splits: The splits that were last served, or none for all.
         unreadable: The pairs whose present images the server could not decode, and why.
-        random_sample: Whether the pairs with votes are known to have been drawn at random.
+        random_sample: Whether the decided pairs are known to be a random sample.
     """
 
     pairs: PairSet
@@ -291,7 +291,7 @@ def take_snapshot(pairs: PairSet) -> Snapshot:
         questionnaire, people, votes = store.questionnaire(), store.people(), store.votes()
         outcomes = store.frame("SELECT * FROM outcomes")
         splits, failed = json.loads(store.setting("splits") or "[]"), json.loads(store.setting("unreadable") or "{}")
-        random = store.setting("sample") == "random"
+        random = is_random_sample(store.db)
     current = pairs.is_current(votes)
     outcomes = outcomes.merge(votes.loc[current, ["id", *PairHashes._fields]].drop_duplicates("id"))
     by_id = outcomes.set_index("id")["outcome"].reindex(pairs.table.index, fill_value="pending")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from cfvision.data.pairs.folder import PairFolder
 from cfvision.review.pairs import PairSet
 from cfvision.review.web.server import Gate
 from cfvision.review.web.task_queue import Ballot, TaskQueue
@@ -74,6 +75,15 @@ def test_test_pairs_lead_and_a_part_of_them_is_a_random_sample(make_folder, site
     assert min(seen) < 20 <= max(seen) < 40 and status(path)["random_sample"]
     load(path, {"p0": "+++"})
     assert not status(path)["random_sample"] and "may not be a random sample" in command("review", "status", path)
+
+
+def test_the_decided_pairs_are_no_random_sample_while_a_disputed_one_waits(folder, site, status):
+    web = site(folder)
+    assert len(web.a.finish()) == len(web.b.finish()) == 8
+    for verdict, is_random in ("correct", True), ("incorrect", False):
+        assert web.c.post("vote", web.c.tasks()[0], verdict=verdict).status_code == 200
+        assert status(folder)["random_sample"] is is_random
+        assert PairFolder.open(folder).randomly_reviewed() is is_random
 
 
 def test_round_two_gets_kept_pairs_after_the_examples(folder, site, load):
