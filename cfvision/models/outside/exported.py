@@ -211,7 +211,11 @@ def _pt2(path: Path, device: torch.device) -> ExportedModel:
         return named_outputs(module(*given[0], **given[1]))
 
     image = next((node.meta["val"] for node in program.graph.nodes if node.name in {*inputs} - {"group"}), None)
-    return ExportedModel(run, device, inputs, _sizes(getattr(image, "shape", [])), getattr(image, "dtype", None))
+    with zipfile.ZipFile(path) as archive:  # What `torch.export.save` was given as `extra_files`.
+        extras = [name for name in archive.namelist() if name.partition("/")[2].startswith("extra/")]
+        metadata = {Path(name).stem: archive.read(name).decode(errors="replace") for name in extras}
+    shape, dtype = _sizes(getattr(image, "shape", [])), getattr(image, "dtype", None)
+    return ExportedModel(run, device, inputs, shape, dtype, metadata)
 
 
 def named_outputs(returned: Any) -> dict[str, Any]:

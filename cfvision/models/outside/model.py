@@ -13,14 +13,13 @@ from torch import Tensor, nn
 
 from cfvision.data.manifest import Schema
 from cfvision.errors import UserError, choose, first_line, some
-from cfvision.models.outside.architectures import forward_arguments
+from cfvision.models.outside.architectures import ZeroShot, forward_arguments
 from cfvision.models.outside.classes import ClassMap, GroupInput, match_classes, match_prompts, require_target
 from cfvision.models.outside.declared import Declared
 from cfvision.models.outside.exported import named_outputs, open_exported, optimum_files
 from cfvision.models.outside.options import ModelOptions, is_exported, short_name
 from cfvision.models.outside.preprocessing import Preprocessing, from_timm
 from cfvision.models.outside.saved import find_saved, load_processor
-from cfvision.models.outside.zero_shot import ZeroShot
 from cfvision.utils.files import read_json
 
 CPU = torch.device("cpu")

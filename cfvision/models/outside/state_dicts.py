@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -112,7 +112,8 @@ def _read(path: Path) -> Any:
         raise UserError(f"There is no file {path}.")
     try:
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
+            with safe_open(path, "pt") as file:
+                return (file.metadata() or {}) | load_file(path)
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(_plain_data()):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:

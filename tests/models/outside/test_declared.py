@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torchvision import transforms
 
@@ -149,6 +149,14 @@ def test_a_file_without_its_preprocessing_says_so_beside_the_figures(exported, d
         assert (
             any("--model.transform" in note for note in audit_model(exported(blue), data, **options)["notes"]) == noted
         )
+
+
+def test_names_in_the_metadata_of_safetensors_and_of_a_program_are_used(resnet, data, tmp_path):
+    save_file(resnet().state_dict(), weights := tmp_path / "best.safetensors", {"classes": '["dog", "cat"]'})
+    assert open_model("test_resnet", ModelOptions(weights=weights), CPU).labels == ["dog", "cat"]
+    program = torch.export.export(type("Model", (nn.Module,), {"forward": lambda _, image: -blue(image)})(), (RGB,))
+    torch.export.save(program, tmp_path / "model.pt2", extra_files={"classes.txt": "1\n0\n"})
+    assert accuracy(tmp_path / "model.pt2", data) == 1
 
 
 def test_eleven_classes_without_names_may_be_in_either_order(tmp_path):
