@@ -93,8 +93,8 @@ def test_a_tab_that_is_behind_says_so_and_changes_nothing(folder, live, new_tab)
 
 def test_a_stalled_undo_cannot_take_a_later_vote(folder, live, tab):
     web, stalled = live(folder), []
-    tab.begin(web.a.url).press("c")
     tab.page.route("**/undo", lambda route: stalled.append(route.request.post_data_json), times=1)
+    tab.begin(web.a.url).press("c")
     tab.press("u", "x")
     assert tab.note() == "The previous pair is saved as incorrect."
     assert web.a.send("undo", stalled[0]).status_code == 409 and cast(web, "verdict") == [["incorrect"]]
@@ -188,8 +188,8 @@ def test_a_zoomed_image_follows_the_finger(folder, live, new_tab):
 @pytest.mark.parametrize("status", [200, 403, 502])
 def test_a_proxys_own_page_is_neither_shown_nor_taken_for_the_server(folder, live, tab, status):
     web = live(folder)
-    tab.begin(web.a.url)
     tab.page.route("**/vote", lambda route: route.fulfill(status=status, body="<html><h1>Gateway</h1></html>"))
+    tab.begin(web.a.url)
     tab.page.keyboard.press("c")
     cause = f"The server cannot be reached: a proxy answered with status {status}."
     expect(tab.page.locator("#alarm")).to_have_text(f"{cause} Your last vote is NOT saved yet. Trying again…")
@@ -200,8 +200,8 @@ def test_a_proxys_own_page_is_neither_shown_nor_taken_for_the_server(folder, liv
 
 def test_typing_a_comment_never_votes(make_folder, live, tab):
     web, page, held = live(make_folder(list("ab"))), tab.page, []
-    tab.begin(web.a.url)
     page.route("**/vote", lambda route: held.append(route), times=1)
+    tab.begin(web.a.url)
     page.keyboard.type("cmblurred ")
     expect(page.locator("#keys-off")).to_be_visible()
     held[0].continue_()
