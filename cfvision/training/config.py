@@ -90,7 +90,7 @@ class MachineConfig(BaseModel):
         devices: GPUs, or CPU processes, that share each batch, on each node.
         nodes: Machines, on which `srun`, `torchrun` or a cluster file starts the processes.
         workers: Loader processes for each device. By default, none on a CPU and up to 8 on a GPU.
-        compile: Train the backbone through `torch.compile`.
+        compile: Train the backbone through `torch.compile`. Its mode `reduce-overhead` adds CUDA graphs.
         deterministic: Use only kernels that repeat their results, so that a GPU gives the same run each time.
     """
 
@@ -99,7 +99,7 @@ class MachineConfig(BaseModel):
     devices: PositiveInt = 1
     nodes: PositiveInt = 1
     workers: NonNegativeInt | None = None
-    compile: bool = False
+    compile: bool | Literal["reduce-overhead"] = False
     deterministic: bool = False
 
     @property

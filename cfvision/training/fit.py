@@ -1,6 +1,7 @@
 """The `Trainer` of `cfvision train`: its processes, and a checkpoint after each epoch."""
 
 import gc
+import math
 import multiprocessing
 import os
 import sys
@@ -45,6 +46,7 @@ MIXED_PRECISIONS: dict[str, Any] = {"bfloat16": "bf16-mixed", "float16": "16-mix
 MODEL = "method.model."  # How the names of the model's tensors begin in a checkpoint.
 PROCESS_TIMEOUT = timedelta(hours=4)  # One node may still be filling its cache while the others wait for it.
 PATIENCE_SECONDS = 3600
+STEPS_PER_SHAPE = 200  # Assumed: the steps that repay cuDNN's timing of its kernels for one more shape.
 
 
 class RunCheckpoint(Checkpoint):
@@ -136,7 +138,7 @@ def fit(
         if device.type == "cuda":
             gc.collect()  # An earlier run's garbage holds GPU memory, and a forked loader would crash in freeing it.
         try:
-            benchmark = device.type == "cuda" and _has_one_shape(module, data)
+            benchmark = device.type == "cuda" and _repays_tuning(module, data)
             with quiet_lightning(), choosing_kernels(config.machine.deterministic, benchmark):
                 trainer = _trainer(config, folder, keeper, device, precision, loggers)
                 if config.machine.size > 1 and not cluster_environment(config.machine).creates_processes_externally:
@@ -162,10 +164,17 @@ def fit(
     return keeper.history
 
 
-def _has_one_shape(module: FairModule, data: FairDataModule) -> bool:
-    """Whether all batches hold as many inputs. cuDNN would time its kernels anew for each number of twins."""
-    rows = data.manifest.rows("train")
-    return not module.method.pairs or len(data.manifest.twins["cf"].find(rows)[0]) == len(rows)
+def _repays_tuning(module: FairModule, data: FairDataModule) -> bool:
+    """Whether the run is long beside the number of its batches' shapes, for each of which cuDNN times its kernels.
+
+    Where some samples lack a twin, the twins in a batch are about binomial, and so lie within six deviations.
+    """
+    if not module.method.pairs:
+        return True
+    config, rows = module.config, data.manifest.rows("train")
+    paired = len(data.manifest.twins["cf"].find(rows)[0]) / len(rows)
+    further_shapes = 6 * math.sqrt(config.batch_size * paired * (1 - paired))
+    return further_shapes * STEPS_PER_SHAPE <= config.epochs * len(rows) / config.batch_size
 
 
 def _blame_setting(error: RuntimeError, config: RunConfig) -> None:

@@ -241,7 +241,8 @@ class FairModule(LightningModule):
         if self.problem.teacher:
             self.problem.teacher.start(self.problem.data.maker, self.device)
         if self.config.machine.compile and self.method.solver.returns_loss:
-            self.problem.forward_features = torch.compile(self.model.forward_features)
+            mode = None if self.config.machine.compile is True else self.config.machine.compile
+            self.problem.forward_features = torch.compile(self.model.forward_features, mode=mode)
         elif self.config.machine.compile:
             # Its passes hook batch normalisation, and go back through a graph repeatedly.
             log.info(f"The solver {type(self.method.solver).__name__} takes its own steps, so nothing is compiled.")

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import fields
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -75,6 +76,17 @@ def test_evaluation_is_full_float32_whatever_the_caller_chose(device, choice, ol
         assert not older or device == CPU or older_switches() == [False, False, "highest"]
         raise KeyError
     assert switches() == before
+
+
+@pytest.mark.parametrize(
+    ("lost", "epochs", "tuned"), [(0, 1, True), (1, 1, True), (80_000, 1, False), (80_000, 70, True)]
+)
+def test_lost_edits_turn_off_cudnns_tuning_only_in_a_short_run(lost, epochs, tuned):
+    rows = np.arange(160_000)
+    twins = SimpleNamespace(find=lambda rows: [rows[lost:]])
+    data = SimpleNamespace(manifest=SimpleNamespace(rows=lambda split: rows, twins={"cf": twins}))
+    config = resolve({"data": "celeba", "batch_size": 128, "epochs": epochs})
+    assert fit._repays_tuning(SimpleNamespace(config=config, method=SimpleNamespace(pairs=True)), data) == tuned
 
 
 def test_the_choice_of_kernels_is_put_back():
@@ -188,19 +200,24 @@ def test_threads_read_together_and_deliver_in_order(count):
 @pytest.mark.slow
 def test_a_compiled_backbone_trains_the_same_model(tiny_run, tmp_path, monkeypatch):
     """The graph is traced and run as it is, since generating code for it takes a minute."""
-    calls, compile_ = [], torch.compile
+    calls, modes, compile_ = [], [], torch.compile
 
     def backend(graph, inputs):
         return lambda *given: (calls.append(1), graph(*given))[1]
 
-    monkeypatch.setattr(torch, "compile", lambda function: compile_(function, backend=backend, fullgraph=True))
+    def traced(function, mode):
+        modes.append(mode)
+        return compile_(function, backend=backend, fullgraph=True)
+
+    monkeypatch.setattr(torch, "compile", traced)
     plain, compiled = (
-        tiny_run(tmp_path / str(on), SGD, {"method": "cp", "machine.compile": on}) for on in (False, True)
+        tiny_run(tmp_path / str(on), SGD, {"method": "cp", "machine.compile": on}) for on in (False, "reduce-overhead")
     )
+    assert modes == ["reduce-overhead"]
     assert len(calls) == 3 and scores(plain).equals(scores(compiled))
     tiny_run(tmp_path / "solver", SGD, {"method": "alm", "machine.compile": True})
     assert len(calls) == 3
-    monkeypatch.setattr(torch, "compile", lambda function: compile_(function, backend=lambda *_: 1 / 0))
+    monkeypatch.setattr(torch, "compile", lambda function, mode: compile_(function, backend=lambda *_: 1 / 0))
     with pytest.raises(UserError, match=r"could not be compiled .* --machine\.compile false"):
         tiny_run(tmp_path / "broken", SGD, {"machine.compile": True})
 
