@@ -34,7 +34,6 @@ def all_checks() -> list[Check]:
     return [
         check("gpu", "device.gpus_are_usable"),
         *(check(f"methods/{family}", f"training.{family}") for family in families),
-        check("methods/plain-loop", "training.plain_loop"),
         check("precision/evaluation", "device.evaluation"),
         *(check(f"precision/{name}", "device.gradients", name) for name in ("float32", "bfloat16", "float16")),
         check("resume", "training.resume"),

@@ -67,6 +67,11 @@ class Bench:
         """Whether the device is one that the goals for speed are meant for."""
         return self.device.type == "cuda"
 
+    @property
+    def compilations(self) -> dict[str, bool | str]:
+        """The values of `machine.compile` that the device can use, by name."""
+        return {"compiled": True, "graphs": "reduce-overhead"} if self.on_gpu else {"compiled": True}
+
     def config(self, *layers: Settings) -> RunConfig:
         """The settings of a tiny run on the device, with these changes."""
         return resolve(TINY, {"machine.accelerator": self.device.type}, *layers)

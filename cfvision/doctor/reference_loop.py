@@ -6,7 +6,6 @@ through its teacher. It shares the networks' definitions with cfvision, and noth
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -15,8 +14,6 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional as transforms
 
 from cfvision.models.classifier import Classifier
-
-Pair = tuple[Tensor, Tensor, int]
 
 
 class Logits(nn.Module):
@@ -39,7 +36,7 @@ class Photographs(Dataset):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, row: int) -> Pair:
+    def __getitem__(self, row: int) -> tuple[Tensor, Tensor, int]:
         *paths, target = self.rows[row]
         photograph, edit = (Image.open(path).convert("RGB") for path in paths)
         photograph = transforms.center_crop(photograph, min(photograph.size))
@@ -48,20 +45,6 @@ class Photographs(Dataset):
         crops = (transforms.crop(image, top, left, 224, 224) for image in (photograph, edit))
         first, second = (transforms.to_tensor(transforms.hflip(crop) if flip else crop) for crop in crops)
         return first, second, target
-
-
-class Arrays(Dataset):
-    """Pairs whose two sides are already made, and in memory."""
-
-    def __init__(self, images: np.ndarray, twins: np.ndarray, targets: Sequence[int]) -> None:
-        self.images, self.twins, self.targets = images, twins, targets
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def __getitem__(self, row: int) -> Pair:
-        first, second = (transforms.to_tensor(Image.fromarray(side[row])) for side in (self.images, self.twins))
-        return first, second, self.targets[row]
 
 
 def batches(pairs: Dataset, size: int, workers: int, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:

@@ -3,12 +3,14 @@
 import gc
 import json
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from cfvision.config.presets import Settings
 from cfvision.doctor import reference_loop
 from cfvision.doctor.bench import Bench, draw_photographs, goal
 from cfvision.doctor.findings import Figure, Findings
@@ -24,6 +26,7 @@ from cfvision.utils.files import write_json
 
 SMALL_INPUTS = {"small-cnn": 32, "resnet56": 32, "mlp": 100}
 """The side of the images that these are made for, or a table's columns."""
+CKD: Settings = {"data": "custom", "method": "ckd", "backbone": "resnet18", "backbone.pretrained": False}
 SPEED_GOAL, WAITING_GOAL = 10, 0.05
 PAPER_EPOCHS, PAPER_BATCH = 70, 128
 BYTES_PER_PAIR = 2**27
@@ -55,18 +58,13 @@ def beside_reference(bench: Bench) -> Findings:
     """Both sides train untrained networks on the same files, with the same number of loader processes."""
     batch_size, warm_up, steps = _sizes(bench)
     labels = draw_photographs(bench.folder / "data", {"train": batch_size * (warm_up + steps), "val": 8, "test": 8})
-    notes = bench.folder / "steps.json"
-    timer = {"class_path": f"{__name__}.{StepTimer.__name__}", "warm_up": warm_up, "notes": str(notes)}
-    config = resolve(
-        {"data": "custom", "root": str(labels), "method": "ckd", "backbone": "resnet18", "backbone.pretrained": False},
-        {"batch_size": batch_size, "epochs": 1, "callbacks": [timer], "machine.accelerator": bench.device.type},
-    )
+    settings = CKD | {"root": str(labels), "batch_size": batch_size}
+    config = resolve(settings, {"machine.accelerator": bench.device.type})
     watch = Stopwatch(bench.device)
     data = FairDataModule.from_config(config, run_manifest(config))
     _ = data.manifest.fingerprint, data.readers
     once = watch.read() / len(data.manifest)
-    precision = train(config, bench.folder / "run", data.manifest).record.precision
-    timed = json.loads(notes.read_text(encoding="utf-8"))
+    precision, timed = _timed_run(bench, settings, warm_up)
     pair, waiting = timed["seconds"] / (timed["steps"] * batch_size), timed["waiting"] / timed["seconds"]
     yield Figure("ours", f"cfvision, batches of {batch_size} pairs, {precision}", 1 / pair, "pairs/s")
     yield Figure("once", "hashing, decoding and caching, once", 1000 * once, "ms a pair")
@@ -85,17 +83,23 @@ def beside_reference(bench: Bench) -> Findings:
 def compiled(bench: Bench) -> Findings:
     """What `machine.compile` gains in the steps of a small network, after it has compiled."""
     backbone, batch_size, steps = ("resnet56", 128, 60) if bench.on_gpu else ("small-cnn", 32, 20)
-    settings = {"data": "portraits", "data.samples": 2 * batch_size * steps, "backbone": backbone, "epochs": 1}
-    settings |= {"batch_size": batch_size, "machine.accelerator": bench.device.type}
+    size = {"data": "portraits", "data.samples": 2 * batch_size * steps, "backbone": backbone, "batch_size": batch_size}
     rates = {}
-    for name in "eager", "compiled":
-        notes = bench.folder / f"{name}.json"
-        timer = {"class_path": f"{__name__}.StepTimer", "warm_up": steps // 4, "notes": str(notes)}
-        train(resolve(settings, {"callbacks": [timer], "machine.compile": name == "compiled"}), bench.folder / name)
-        timed = json.loads(notes.read_text(encoding="utf-8"))
+    for name, mode in ({"eager": False} | bench.compilations).items():
+        _, timed = _timed_run(bench, size | {"machine.compile": mode}, warm_up=steps // 4)
         rates[name] = batch_size * timed["steps"] / timed["seconds"]
         yield Figure(name, f"{name}, {backbone} in batches of {batch_size}", rates[name], "images/s")
-    yield Figure("speed_up", "speed-up", rates["compiled"] / rates["eager"], "times")
+        if mode:
+            yield Figure(f"{name}_speed_up", "speed-up", rates[name] / rates["eager"], "times")
+
+
+def _timed_run(bench: Bench, settings: Settings, warm_up: int) -> tuple[str, dict[str, float]]:
+    """Train for one epoch, and give the run's precision and what `StepTimer` noted."""
+    folder = Path(mkdtemp(dir=bench.folder))
+    timer = {"class_path": f"{__name__}.StepTimer", "warm_up": warm_up, "notes": str(folder / "steps.json")}
+    config = resolve(settings, {"epochs": 1, "callbacks": [timer], "machine.accelerator": bench.device.type})
+    run = train(config, folder / "run")
+    return run.record.precision, json.loads((folder / "steps.json").read_text(encoding="utf-8"))
 
 
 class StepTimer(Callback):

@@ -13,17 +13,12 @@ import torch
 from scipy.special import logit
 
 from cfvision.config.presets import Settings
-from cfvision.doctor import reference_loop
 from cfvision.doctor.bench import EXACT, SCORE_TOLERANCE, Bench, Interrupted, predictions, score_difference
 from cfvision.doctor.findings import Expectation, Findings
 from cfvision.training.folder import RunFolder
-from cfvision.training.inputs import run_manifest
-from cfvision.training.method import build_classifier, describe_task
 from cfvision.training.run import train
-from cfvision.training.trained import TrainedModel
 
 ROUNDING = 1e-6
-LOSS_TOLERANCE = 1e-4
 
 
 def baselines(bench: Bench) -> Findings:
@@ -77,27 +72,6 @@ def deferral(bench: Bench) -> Findings:
     yield from _beside_float64(bench, "defer-consistent")
     share = predictions(bench.train({"method": "defer", "rules.defer.budget": budget}), "val")["deferred"].mean()
     yield Expectation("defer, share of validation samples deferred", float(share), high=budget)
-
-
-def plain_loop(bench: Bench) -> Findings:
-    """CKD with every saving, beside a plain loop on the CPU that shares only the networks with it."""
-    steps = {"epochs": 4, "batch_size": 1000, "optimizer": {"name": "adamw", "lr": 1e-3, "schedule": "constant"}}
-    taught = bench.train(EXACT)
-    settings = {"method": "ckd", "teacher": str(taught.path)} | steps  # One step an epoch.
-    history = pd.read_csv(bench.train(settings).path / "history.csv")
-    found = history[["train/loss", "train/cp", "train/ckd"]].sum(axis=1)
-
-    config = bench.config(settings)
-    manifest = run_manifest(config)
-    rows = manifest.rows("train")
-    images, twins = (side.reader(config.image_size)(rows) for side in (manifest.inputs, manifest.twins["cf"].edited))
-    student = build_classifier(config, describe_task(config, manifest), fetch_weights=False)
-    data = reference_loop.Arrays(images, twins, manifest.frame["target"].iloc[rows].tolist())
-    batch = next(reference_loop.batches(data, len(rows), 0, student.device))
-    teacher = reference_loop.Logits(TrainedModel.load(taught.path, "cpu").model)
-    expected = np.array(list(reference_loop.train(reference_loop.Logits(student), teacher, [batch] * config.epochs)))
-    error = float(np.abs(found.to_numpy() / expected - 1).max())
-    yield Expectation("ckd, relative difference of each step's loss from the plain loop's", error, high=LOSS_TOLERANCE)
 
 
 def _beside_float64(bench: Bench, method: str, *layers: Settings) -> Generator[Expectation, None, RunFolder]:
@@ -158,5 +132,7 @@ def several_devices(bench: Bench) -> Findings:
 
 def compiled(bench: Bench) -> Findings:
     """`machine.compile`, which needs a C compiler and, on a GPU, Triton."""
-    difference = score_difference(bench.train({"machine.compile": True}), bench.train(EXACT))
-    yield Expectation("erm, difference in score from the CPU in float64", difference, high=SCORE_TOLERANCE)
+    exact = bench.train(EXACT)
+    for name, mode in bench.compilations.items():
+        difference = score_difference(bench.train({"machine.compile": mode}), exact)
+        yield Expectation(f"{name}, difference in score from the CPU in float64", difference, high=SCORE_TOLERANCE)

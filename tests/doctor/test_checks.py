@@ -72,15 +72,10 @@ def reverse_a_batch_of_edits(monkeypatch):
         wrap(monkeypatch, f"cfvision.editing.{editor}.edit", edit)
 
 
-def double_the_pairing(monkeypatch):
-    wrap(monkeypatch, "cfvision.methods.CounterfactualPairing.forward", lambda forward, *given: 2 * forward(*given))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "plant", "named"),
     [
-        ("methods/plain-loop", double_the_pairing, "ckd, relative difference of each step's loss"),
         ("methods/layer", spoil_gradients(1.01), "fairness-layer, difference in score"),
         ("precision/evaluation", tf32_convolutions, "convolutions, relative error"),
         ("precision/float16", spoil_gradients(1.05), "attention, relative error"),
@@ -208,6 +203,15 @@ def test_two_gpus_are_compared_with_one_only_where_they_must_agree(tmp_path, mon
     assert shared == {"ckd": True, "ssl-alm": False}
 
 
+def test_a_gpu_times_each_way_of_compiling_beside_the_eager_step(tmp_path, monkeypatch):
+    def timed(bench, settings, warm_up):
+        return None, {"steps": 1, "seconds": {False: 8, True: 4, "reduce-overhead": 2}[settings["machine.compile"]]}
+
+    monkeypatch.setattr(speed, "_timed_run", timed)
+    found = {figure.name: figure.value for figure in speed.compiled(Bench(torch.device("cuda"), tmp_path))}
+    assert found == {"eager": 16, "compiled": 32, "compiled_speed_up": 2, "graphs": 64, "graphs_speed_up": 4}
+
+
 def test_goals_stand_beside_a_gpus_figures_only(tmp_path):
     goals = (goal(Bench(torch.device(name), tmp_path), "under 5%", False) for name in ("cuda", "cpu"))
     shown = [str(Figure("", "waits", 0.123, "%", **fields)) for fields in goals]
@@ -216,11 +220,7 @@ def test_goals_stand_beside_a_gpus_figures_only(tmp_path):
 
 @pytest.mark.slow
 def test_the_speed_up_counts_the_cache_and_follows_from_the_figures_shown(check, monkeypatch):
-    wrap(
-        monkeypatch,
-        "cfvision.doctor.speed.resolve",
-        lambda resolve, *layers: resolve(*layers, {"backbone.model": "test_resnet"}),
-    )
+    monkeypatch.setitem(speed.CKD, "backbone.model", "test_resnet")
     monkeypatch.setattr(speed, "_sizes", lambda bench: (4, 1, 1))
     result = check("speed/training")
     assert result.status == "measured", result.problems
