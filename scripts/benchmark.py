@@ -173,6 +173,23 @@ def pandas_call(scale: int) -> Work:
     return lambda: pd.read_csv("celeba/list_attr_celeba.txt", sep=r"\s+", skiprows=1)
 
 
+def batches_call(scale: int, cached: bool = True) -> Work:
+    """Make the batches of 1,000 images for a model of 224 px, as a loader's process does. The device crops them."""
+    import numpy as np
+
+    from cfvision import FairDataModule
+
+    os.environ["CFVISION_CACHE_GB"] = "50" if cached else "0"
+    maker = FairDataModule("data/labels.csv", image_size=224).serve(pairs=False, seed=0).maker
+    random = np.random.default_rng(0)
+    return lambda: [len(maker[random.integers(IMAGES * scale, size=125), 0]) for _ in range(8)]
+
+
+def decode_call(scale: int) -> Work:
+    """Open 1,000 photographs."""
+    return lambda: [decode(250) for _ in range(4)]
+
+
 @dataclass(frozen=True)
 class Case:
     """Something to time.
@@ -218,6 +235,8 @@ CASES = {
     "compare()": Case(compare_call),
     "FairnessLayer()": Case(layer_call, cvxpy_call),
     "load_manifest()": Case(manifest_call, pandas_call),
+    "batches-cached": Case(batches_call),
+    "batches-decoded": Case(lambda scale: batches_call(scale, cached=False), decode_call),
 }
 ONE_SIZE = ("help", "reproduce", "status", "report", "demo")
 
@@ -259,7 +278,7 @@ def run_cases(names: list[str], size: str, encoder: str, folder: Path) -> None:
     def function(name: str, part: str, whole: bool) -> tuple[float, float]:
         return measure([str(Path(__file__).absolute()), "--inside", name, part, str(SIZES[size])], folder, whole)
 
-    if any(isinstance(CASES[name].work, str) for name in wanted):
+    if not all(name.endswith("()") for name in wanted):
         function("inputs", "", True)
     for name, case in CASES.items():
         if name not in wanted:

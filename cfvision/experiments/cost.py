@@ -159,22 +159,24 @@ class Estimator:
         host += STORED_BYTE * ((epochs + 1) * checkpoint + 4 * network.weight_bytes)
         host += SAMPLE * (sizes.views("val") + sizes.views("test"))
 
-        trained, evaluated = work.trained, work.evaluated
+        trained, evaluated, taught = work.trained, work.evaluated, work.taught
+        teacher = self.plan.jobs[job.teacher].config if job.teacher else config
         if work.features:  # The backbone sees each image once, in the first run that needs its features.
-            trained, evaluated = 0, 0 if _features(job) in self._cached else sum(map(sizes.views, sizes.samples))
+            looks = sum(map(sizes.views, sizes.samples)) + config.augment.flip * sizes.views("train", ["cf"])
+            trained, evaluated = 0, 0 if _features(job) in self._cached else looks
+            taught = 0 if job.teacher and teacher.backbone == config.backbone else taught
             self._cached.add(_features(job))
             disk += FEATURES * evaluated
-        teacher = self.plan.jobs[job.teacher].config if job.teacher and work.taught else config
         flops = network.flops * (trained / (1 if frozen else FORWARD) + evaluated)
-        flops += self._footprint(teacher, sizes.columns).flops * work.taught
+        flops += self._footprint(teacher, sizes.columns).flops * taught
         rate, teaching = (self.speeds.backbone(model, sizes.columns) for model in (config, teacher))
         timed = None
         if rate and rate.training and teaching:
-            timed = trained / rate.training + evaluated / rate.evaluation + work.taught / teaching.evaluation
+            timed = trained / rate.training + evaluated / rate.evaluation + taught / teaching.evaluation
 
         activations = network.activation_bytes / (1 if config.precision == "float32" else 2)
         memory = network.weight_bytes + 3 * network.trained_bytes + activations * work.batch / config.machine.size
-        cost = Cost(task.name, data, "training", trained + evaluated + work.taught, flops, disk, host, timed)
+        cost = Cost(task.name, data, "training", trained + evaluated + taught, flops, disk, host, timed)
         yield replace(cost, steps=work.batches, epochs=epochs, memory=memory, reads=reads)
 
     def _fit(self, task: WorkItem, job: EditJob) -> Cost:
@@ -275,7 +277,8 @@ def _features(job: Job) -> tuple[object, ...]:
     """What is equal for runs whose frozen backbones give the same features."""
     config = job.config
     by_seed = not config.backbone.get("pretrained") or config.data.get("inject") or "alpha" in config.data
-    return repr(config.backbone), job.teacher, config.seed if by_seed else None, *_files(job)
+    start = job.teacher if config.teacher and config.teacher.initialise else None
+    return repr(config.backbone), start, config.augment.flip, config.seed if by_seed else None, *_files(job)
 
 
 def _learned_editor(job: EditJob) -> tuple[EditorSettings, int, int]:

@@ -41,17 +41,12 @@ def uncached_weights(configs: Iterable[RunConfig], edits: Sequence[EditEntry | E
     """The weights that would be downloaded. The network is not asked."""
     backbones = [name for name, config in _pretrained(configs).items() if not _backbone_cached(config)]
     editors = [name for name, revision in _hub_editors(edits) if not has_editor(name, revision)]
-    return [*backbones, *editors, *(name for name in _hub_encoders(edits) if not has_encoder(name))]
+    return [*backbones, *editors, *(name for name in _hub_encoders(edits) if not _cached(name))]
 
 
 def has_editor(name: str, revision: str | None) -> bool:
     """Whether an editor's weights are on this machine."""
     return Path(name).is_dir() or bool(cached_pipeline(name, revision))
-
-
-def has_encoder(name: str) -> bool:
-    """Whether an encoder's weights are on this machine."""
-    return Path(name).is_dir() or _cached(name, WEIGHT_FILES)
 
 
 def _pretrained(configs: Iterable[RunConfig]) -> dict[str, RunConfig]:
@@ -87,10 +82,10 @@ def _backbone_cached(config: RunConfig) -> bool:
         published = timm.get_pretrained_cfg(config.backbone.get("model", ""))
     except RuntimeError:  # An unknown tag, which building the backbone explains.
         return False
-    return bool(published and published.hf_hub_id and _cached(published.hf_hub_id, WEIGHT_FILES))
+    return bool(published and published.hf_hub_id and _cached(published.hf_hub_id))
 
 
-def _cached(repository: str, files: Iterable[str]) -> bool:
+def _cached(repository: str) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    return any(isinstance(try_to_load_from_cache(repository, name), str) for name in files)
+    return any(isinstance(try_to_load_from_cache(repository, name), str) for name in WEIGHT_FILES)

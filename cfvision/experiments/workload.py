@@ -144,7 +144,7 @@ def workload(config: RunConfig, sizes: Sizes, trains: bool = True) -> Workload:
     taught = any(part.needs_teacher is True for part in parts)
     maps = any(isinstance(part.keep, tuple) and "feature_map" in part.keep for part in parts)
     frozen = bool(config.backbone.get("frozen")) and not sizes.columns
-    features = frozen and not (config.augment.active or maps or taught)
+    features = frozen and config.augment.crop == 1 and not maps
 
     samples, epochs = max(1, sizes.samples["train"]), config.epochs if trains else 0
     size = min(config.batch_size, samples)
@@ -154,6 +154,7 @@ def workload(config: RunConfig, sizes: Sizes, trains: bool = True) -> Workload:
     images, batches = _step(build(config.solver, Solver, "solver"), size, strata)
 
     surveys = epochs + 1 if config.constraints else 0  # Evaluations of the whole training split.
+    surveys += sum(getattr(part_class(rule, "rules"), "fitted_on", "") == "train" for rule in config.rules.values())
     for given, part in zip(settings.values(), parts, strict=True):
         if epochs and issubclass(part, methods.LabelBiasCorrection):
             surveys += (epochs - 1) // given.get("every", 1)

@@ -6,11 +6,14 @@ jobs: 64            # running at once, in each array
 edit_shards: 32
 # jobs_per_gpu: 3   # runs that share a job and its GPU; small models leave one idle
 options:            # any option of sbatch
-  mem: 32G
+  mem: 96G          # holds CelebA with all its pairs; a dry run warns if it is too little
   # partition: gpu
   # account: my-project
   # gres: gpu:a100  # the type of GPU; each job asks for as many as it uses
 setup:              # shell lines that run before each job
   - export HF_HUB_OFFLINE=1   # the weights are fetched on submission
   # - module load cuda
-# report_options: {partition: cpu}   # the last job, which asks for no GPU
+edit_options: {mem: 32G}
+report_options:     # the last job, which asks for no GPU
+  mem: 16G
+  # partition: cpu

@@ -188,6 +188,13 @@ def test_a_dry_run_leaves_cifar_to_be_downloaded(tmp_path, command, monkeypatch)
     assert "Missing" not in printed
 
 
+@pytest.mark.slow
+def test_the_shipped_slurm_jobs_hold_the_papers_images_in_memory(tmp_path, command):
+    words = "--scale", "full", "--seeds", 0, "--only", "celeba", "ckd", "--root", tmp_path, "--out", tmp_path / "out"
+    printed = flat(command("reproduce", "ckd-main", *words, "--dry-run", "--cluster", "slurm"))
+    assert "image cache" in printed and "of memory" not in printed
+
+
 def test_a_saved_rate_of_another_size_stands_in_only_where_no_trial_is_possible(tmp_path):
     found = Speeds("cuda", save_rates([CARD], tmp_path / "rates.json"))
     assert found.backbone(resolve({"data": "celeba", "image_size": 112, "precision": "float32"})).training == 400
@@ -216,7 +223,7 @@ def test_a_trial_is_made_once_and_a_shared_model_or_feature_cache_is_counted_onc
     assert erm - dfr == pytest.approx(2 * (1000 * (train // 20 * 20) + 100 * 2 * val), rel=1e-3)
     seconds(methods=["erm"])
     assert len(trials) == len(load_rates()) == 1
-    (first, second), _ = seconds(methods=["erm", "cp"], settings={"backbone.frozen": True})
+    (first, second), _ = seconds(methods=["erm", "ckd"], settings={"backbone.frozen": True})
     assert (first, second < 5) == (pytest.approx(100 * 3 * 200, rel=1e-3), True)
 
 
