@@ -21,7 +21,7 @@ from cfvision.experiments.launch.cluster import Cluster
 from cfvision.experiments.launch.ledger import ROSTER, Ledger, WorkItem
 from cfvision.experiments.launch.worker import Manifests, data_key
 from cfvision.experiments.naming import Identity, Row, RunNames, begun_precisions
-from cfvision.experiments.report import outputs
+from cfvision.experiments.report import PUBLISHED_COPY, outputs, stored_outputs
 from cfvision.experiments.results import FORMAT, read_plan
 from cfvision.experiments.schedule import Assignment, Job, assign
 from cfvision.experiments.spec import TableSpec, Trial, is_shipped, read_published, row_selection, trials
@@ -32,10 +32,9 @@ from cfvision.training.inputs import run_fingerprint
 from cfvision.training.machine import planned_precision, require_shareable
 from cfvision.training.resolve import resolve, teacher_config
 from cfvision.utils.files import read_text
-from cfvision.utils.guard import adopt, remove_ours, require_replaceable, was_written, write_guarded
+from cfvision.utils.guard import remove_ours, require_replaceable, write_guarded
 from cfvision.utils.terminal import log
 
-PUBLISHED_COPY = "plan-published.csv"
 PAIRS_NEEDED = {"cd": "cf", "cd_balanced": "cf", "cd_unseen": "unseen", "cd_unseen_balanced": "unseen", "rfp": "g"}
 
 
@@ -177,7 +176,7 @@ class Plan:
         text = json.dumps({"format": FORMAT, "table": table, "runs": str(folder), "cells": cells}, ensure_ascii=False)
         files = {out / PUBLISHED_COPY: read_text(Path(figures_file))} if figures_file else {}
         files[out / "plan.json"] = text
-        earlier = _earlier_report(out)
+        earlier = stored_outputs(out)
         require_replaceable(*files, out / ROSTER, *outputs(self.spec.figures, out))
         if earlier and read_text(out / "plan.json") != text:  # That report would pass for this plan's.
             log.info(f"This replaces the table in {out}. Its runs are kept, so its own command brings it back.")
@@ -187,7 +186,7 @@ class Plan:
 
     def _was_searched_on_all_seeds(self, out: Path) -> bool:
         """A finished table keeps that way of choosing, so that repeating its command changes none of its figures."""
-        if _stored_table(out).get("search") != "all_seeds":
+        if not (out / "plan.json").exists() or read_plan(out)["table"].get("search") != "all_seeds":
             return False
         return all(RunFolder(self.runs / job.name).finished for _, job in self.cells)
 
@@ -248,22 +247,6 @@ class Plan:
         if key not in self._teachers:
             self._teachers[key] = self.add(teacher_config(student), readable=readable)
         return self._teachers[key]
-
-
-def _stored_table(out: Path) -> Settings:
-    return read_plan(out)["table"] if (out / "plan.json").exists() else {}
-
-
-def _earlier_report(out: Path) -> list[Path]:
-    """The report's files of the table that is in a folder. Releases up to 0.5.0 kept no record of writing them."""
-    if not (table := _stored_table(out)):
-        return []
-    files = outputs([], out)
-    with suppress(UserError):  # A figure's class may be gone.
-        files = outputs(table["figures"], out)
-    if not was_written(out / "plan.json"):
-        adopt(*files, *([out / PUBLISHED_COPY] if table.get("published") == PUBLISHED_COPY else []), out / "plan.json")
-    return files
 
 
 def _would_download(config: RunConfig) -> bool:

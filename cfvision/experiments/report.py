@@ -1,5 +1,6 @@
 """Write and print a table."""
 
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,19 +8,20 @@ from filelock import FileLock
 
 from cfvision.audit.glossary import direction, label, meaning
 from cfvision.config.presets import Settings
-from cfvision.config.settings import build
+from cfvision.config.settings import build, validate
 from cfvision.errors import UserError, some
 from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
 from cfvision.experiments.figures import TableFigure
 from cfvision.experiments.findings import findings
 from cfvision.experiments.formats import Report, html_report, markdown_report, markdown_table
 from cfvision.experiments.latex import latex_report, latex_table
-from cfvision.experiments.results import Results
+from cfvision.experiments.results import Results, read_plan
+from cfvision.experiments.spec import TableSpec
 from cfvision.utils.guard import adopt, remove_ours, require_replaceable, was_written, write_guarded
 from cfvision.utils.tables import table_text
 from cfvision.utils.terminal import log, print_table
 
-SHEET = "pairs.png"
+SHEET, PUBLISHED_COPY = "pairs.png", "plan-published.csv"
 # Each file, and what writes it or which of the `Results` it holds.
 TEXTS = {
     "table.md": markdown_table,
@@ -42,10 +44,17 @@ def outputs(figures: list[Settings], out: Path) -> list[Path]:
     return [*(out / name for name in (*FRAMES, *TEXTS, "report.html", SHEET)), *drawn]
 
 
-def adopt_earlier(files: list[Path], out: Path) -> None:
-    """Take these files for ours if a release that kept no record of its files wrote the folder's report."""
-    if (out / "table.csv").is_file() and not was_written(out / "table.csv"):
-        adopt(*files)
+def stored_outputs(out: Path) -> list[Path]:
+    """The `outputs` of the table that is in a folder, if any. Releases up to 0.5.0 kept no record of writing theirs."""
+    if not (out / "plan.json").exists():
+        return []
+    table, files = read_plan(out)["table"], outputs([], out)
+    with suppress(UserError):  # A figure's class may be gone.
+        files = outputs(validate(TableSpec, table).figures, out)
+    if not was_written(out / "plan.json"):
+        copied = [out / PUBLISHED_COPY] if table.get("published") == PUBLISHED_COPY else []
+        adopt(*files, *copied, out / "plan.json")
+    return files
 
 
 def report(out: Path, photographs: bool = False, runs: Path | None = None) -> None:
@@ -63,9 +72,7 @@ def write_report(out: Path, photographs: bool = False, runs: Path | None = None)
     if sheet and not sheet.exists():
         raise UserError(f"{out} has no {SHEET} to show. `cfvision reproduce` draws one if the data has image pairs.")
     with FileLock(out / ".report.lock"):  # A cluster's job and the waiting command may both come here.
-        files = [path for path in outputs(results.spec.figures, out) if path.name != SHEET]
-        adopt_earlier(files, out)
-        require_replaceable(*files)
+        require_replaceable(*(path for path in stored_outputs(out) if path.name != SHEET))
         for name, frame in FRAMES.items():
             write_guarded(out / name, table_text(getattr(results, frame)))
         if len(results.selected) and (absent := [name for name in results.spec.columns if name not in results.table]):

@@ -376,6 +376,8 @@ def read_plan(out: Path) -> dict[str, Any]:
         raise UserError(f"{out / 'plan.json'} is not a table's plan. Move it, or choose another --out.")
     if plan["format"] == 1:
         plan["table"]["search"] = "all_seeds"
+    if plan["table"].get("published") == "ckd-faces.csv":  # Releases up to 0.5.0 shipped it.
+        plan["table"]["published"] = None
     return plan
 
 

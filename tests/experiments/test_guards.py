@@ -11,6 +11,7 @@ from cfvision.errors import UserError
 from cfvision.experiments import edits
 from cfvision.experiments.cells import differences_table, groups_table, intervals_table, main_table
 from cfvision.experiments.figures.pooled_gap import pooled_gaps
+from cfvision.experiments.launch.ledger import WorkItem
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.results import Results
 from cfvision.experiments.spec import load_table, trials
@@ -45,6 +46,14 @@ def test_a_users_file_is_never_replaced(write_table, tmp_path, name, planned_bef
     with pytest.raises(UserError, match=name):
         plan_of(table, tmp_path).save(tmp_path)
     assert {path: path.read_text() for path in tmp_path.iterdir()} == before
+
+
+def test_a_users_table_beside_a_plan_is_not_taken_for_an_earlier_releases(write_table, tmp_path, command):
+    plan_of(write_table(methods=["erm"]), tmp_path).save(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "table.csv").write_text("mine")
+    assert "table.csv" in command.error("report", tmp_path)
+    assert (tmp_path / "table.csv").read_text() == "mine"
 
 
 def test_a_grid_of_ten_billion_points_is_refused_before_it_is_built(write_table):
@@ -114,6 +123,19 @@ def results(tmp_path):
     table = {"data": ["toy"], "methods": ["erm", "cp"], "seeds": [0, 1], "columns": ["accuracy", "disparate_impact"]}
     (tmp_path / "plan.json").write_text(json.dumps({"format": 1, "table": table, "runs": "runs", "cells": cells}))
     return Results.open(tmp_path)
+
+
+def test_a_plan_that_names_the_published_file_of_an_earlier_release_opens(results, tmp_path):
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    plan["table"]["published"] = "ckd-faces.csv"
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    assert Results.open(tmp_path).beside_published.equals(results.table)
+
+
+@pytest.mark.parametrize(("number", "limit", "done"), [(2, 5, True), (2, 6, False), (1, 5, False)])
+def test_a_screening_is_done_only_with_todays_format_and_the_settings_asked_for(tmp_path, number, limit, done):
+    (tmp_path / "screening.json").write_text(json.dumps({"format": number, "encoder": "a", "limit": limit}))
+    assert WorkItem("", "screen", "", str(tmp_path), settings={"encoder": "a", "limit": 5}).done == done
 
 
 def test_one_runs_note_reaches_every_table_and_names_its_row(results):

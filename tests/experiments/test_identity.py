@@ -42,7 +42,9 @@ def own_term(monkeypatch):
     return define
 
 
-def test_a_new_setting_retrains_nothing_and_a_new_default_does(own_term, write_table, tmp_path, command):
+def test_a_new_setting_retrains_nothing_and_a_new_default_or_new_code_does(
+    own_term, write_table, tmp_path, command, monkeypatch
+):
     def first(self, weight: float = 1.0):
         CounterfactualPairing.__init__(self, weight)
 
@@ -53,6 +55,12 @@ def test_a_new_setting_retrains_nothing_and_a_new_default_does(own_term, write_t
         CounterfactualPairing.__init__(self, weight)
 
     table = write_table(methods={"own": {"method": "erm", "terms.own.class_path": "own.Term"}})
+    own_term(first)
+    by_code = names(table)
+    own_term(with_setting)
+    assert names(table) != by_code
+
+    monkeypatch.setattr("cfvision.training.config.code_hash", lambda kind: None)  # As for a shipped part.
     own_term(first)
     command("reproduce", table, "--out", tmp_path)
     before = names(table, tmp_path)

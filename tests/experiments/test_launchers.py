@@ -158,7 +158,7 @@ def test_local_jobs_survive_a_kill_and_a_cancellation(table, gate, local_tables,
     until((out / "report.html").exists)  # The last job writes it, whatever became of the runs.
     assert "killed by signal 9" in status(out)[TEACHER]["detail"]
     assert "Its teacher" in status(out)[STUDENT]["detail"]
-    assert "missing" in (out / "table.md").read_text(encoding="utf-8")
+    assert "| failed |" in (out / "table.md").read_text(encoding="utf-8")
 
     local_tables.append(finish_locally(table, tmp_path, gate))
     assert list(local_tables[0]["seeds"]) == [1, 1, 1]

@@ -217,12 +217,13 @@ def test_the_page_stands_alone_and_shows_photographs_only_on_request(out, comman
 def test_the_latex_compiles(out, tmp_path, lacking):
     if not shutil.which("pdflatex"):
         lacking("pdflatex is not installed: apt-get install texlive-latex-recommended")
-    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{table}\end{document}"
+    paper = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)
     for source in tmp_path / "paper.tex", out / "report.tex":
         words = "pdflatex", "-interaction=nonstopmode", "-halt-on-error", f"-output-directory={tmp_path}", source
         done = subprocess.run(words, cwd=out, capture_output=True, text=True, errors="replace")
         assert done.returncode == 0, done.stdout[-2000:]
+        assert "Overfull \\hbox" not in done.stdout
     assert re.search(r"\\toprule.*25\.0 \$\\pm\$ 5\.0.*\\bottomrule", (out / "table.tex").read_text(), re.DOTALL)
 
 

@@ -16,9 +16,9 @@ from cfvision.cli import main
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.errors import UserError
 from cfvision.experiments.launch import launch, slurm
-from cfvision.experiments.launch.cluster import Slurm
+from cfvision.experiments.launch.cluster import Local, Slurm
 from cfvision.experiments.launch.ledger import Ledger, queued
-from cfvision.experiments.launch.local import take_slots
+from cfvision.experiments.launch.local import find_slots, take_slots
 from cfvision.experiments.launch.worker import perform
 from cfvision.experiments.plan import Plan
 from cfvision.experiments.spec import load_table
@@ -131,7 +131,7 @@ def test_one_failure_stops_only_its_students(write_table, tmp_path, command, tra
     printed = capsys.readouterr()
     assert "2 of 3 runs failed" in printed.err
     assert "Traceback" not in printed.err
-    assert [line.count("missing") for line in printed.out.splitlines()[2:5]] == [4, 4, 0]
+    assert [line.split().count("failed") for line in printed.out.splitlines()[2:5]] == [5, 5, 0]  # With the flag.
     erm, ckd, cp = status(tmp_path).values()
     assert (erm["detail"], ckd["state"], cp["state"]) == ("ZeroDivisionError: division by zero", "failed", "done")
     assert "Traceback" in command("status", tmp_path, "--log", "erm")
@@ -296,6 +296,11 @@ def test_a_users_slurm_variables_hide_no_job(tmp_path, monkeypatch):
     assert queued(["ours"]) == {("ours", 3): ("7_3", "RUNNING", "None")}
     with slurm._outside_any_job():
         assert (os.environ.get("SBATCH_JOB_NAME"), os.environ["SBATCH_QOS"]) == (None, "c")
+
+
+def test_small_jobs_share_each_gpu_and_the_cores(monkeypatch):
+    monkeypatch.setattr("cfvision.experiments.launch.local.count_cores", lambda: 12)
+    assert find_slots(Local(launcher="local", gpus=["3", "5"], jobs_per_gpu=3)) == (["3", "5"] * 3, 2)
 
 
 def test_a_task_gets_different_gpus_and_the_least_busy():

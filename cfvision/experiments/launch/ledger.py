@@ -68,10 +68,10 @@ class WorkItem:
         if self.kind == "fit":
             return EditorFolder(Path(self.folder)).finished
         if self.kind == "screen":
-            path, asked = Path(self.folder) / SUMMARY, self.settings.keys() & {"encoder", "limit"}
-            return path.exists() and all(
-                read_versioned(path, SUMMARY_FORMAT)[key] == self.settings[key] for key in asked
-            )
+            path = Path(self.folder) / SUMMARY
+            asked = {key: self.settings[key] for key in self.settings.keys() & {"encoder", "limit"}}
+            asked["format"] = SUMMARY_FORMAT  # Format 1 overstated `changed`.
+            return path.exists() and asked.items() <= read_versioned(path, SUMMARY_FORMAT).items()
         if self.kind == "edit":
             return (Path(self.folder) / TABLE).exists() or self.shard_marker.exists()
         return self.kind == "run" and ((run := self.run) is None or run.finished)
