@@ -9,21 +9,6 @@ scales:
       data.subsample: {train: 15000, val: 3000, test: 5000}
       epochs: 8
       optimizer.lr: 3.0e-3
-  medium:  # All of CIFAR-10, in about two hours of one CPU core.
-    description: ERM, CP, CKD and realign on CIFAR-10B with ResNet-20
-    backbones:
-      resnet20: {backbone: {name: resnet56, blocks: 3}}
-    methods:
-      erm: {epochs: 10}
-      ckd: {teacher.settings: {epochs: 10}}
-      realign: {teacher.settings: {epochs: 10}}
-      cp: {terms.cp.weight: 10}
-    settings:
-      epochs: 4
-    published: ckd-main.csv
-    notes:
-      - The published figures are of ResNet-56 after 50 epochs. These are of ResNet-20, after 10 epochs for erm, which is
-        also the teacher, and 4 for the others. CKD's weights are its authors', and no weight was tuned.
   paper:
     backbones: [resnet56]
     methods:
