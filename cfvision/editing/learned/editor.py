@@ -22,8 +22,8 @@ from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError
 from cfvision.utils.cores import count_cores
 
-STRENGTHS = (0.7, 0.85, 1.0, 1.15, 1.3)
-CONVINCED = 2.0  # The log-odds of the wanted group at which an edit of a face is strong enough.
+STRENGTHS = (0.8, 0.9, 1.0, 1.1, 1.2)  # Beyond these, a face recogniser often sees another person.
+CONVINCED = 10.0  # The log-odds of the wanted group at which an edit of a face is strong enough.
 
 
 class LearnedEditor:
