@@ -6,7 +6,7 @@ jobs: 64            # running at once, in each array
 edit_shards: 32
 # jobs_per_gpu: 3   # runs that share a job and its GPU; small models leave one idle
 options:            # any option of sbatch
-  mem: 96G          # holds CelebA with all its pairs; a dry run warns if it is too little
+  mem: 120G         # holds CelebA and its pairs at 224 px; small tables need far less
   # partition: gpu
   # account: my-project
   # gres: gpu:a100  # the type of GPU; each job asks for as many as it uses

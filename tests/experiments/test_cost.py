@@ -191,8 +191,9 @@ def test_a_dry_run_leaves_cifar_to_be_downloaded(tmp_path, command, monkeypatch)
 @pytest.mark.slow
 def test_the_shipped_slurm_jobs_hold_the_papers_images_in_memory(tmp_path, command):
     words = "--scale", "full", "--seeds", 0, "--only", "celeba", "ckd", "--root", tmp_path, "--out", tmp_path / "out"
-    printed = flat(command("reproduce", "ckd-main", *words, "--dry-run", "--cluster", "slurm"))
-    assert "image cache" in printed and "of memory" not in printed
+    printed = command("reproduce", "ckd-main", *words, "--dry-run", "--cluster", "slurm")
+    assert row(printed, "celeba", "image cache")[-1] == "104 GB"  # 202,599 images and 163,650 pairs, at 256 px.
+    assert "at random" not in flat(printed)
 
 
 def test_a_saved_rate_of_another_size_stands_in_only_where_no_trial_is_possible(tmp_path):
