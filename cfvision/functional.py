@@ -29,8 +29,8 @@ def cp_loss(logits: Tensor, twin_logits: Tensor) -> Tensor:
 def ckd_loss(student: Tensor, student_twin: Tensor, teacher: Tensor, teacher_twin: Tensor) -> Tensor:
     """Counterfactual distillation: the mean squared distance of both sides from the teacher's mean over the pair.
 
-    The tensors hold logits, features or feature maps. The teacher takes no gradient. The method `ckd` adds ten times
-    this and ten times `cp_loss` to the cross-entropy (Jung et al., 2024, https://github.com/sumin-yu/CKD).
+    The tensors hold logits, features or feature maps. The teacher takes no gradient. The method `ckd` adds multiples
+    of this and of `cp_loss` to the cross-entropy (Jung et al., 2024, https://github.com/sumin-yu/CKD).
     """
     _require_one_shape(student, student_twin, teacher, teacher_twin)
     return _mean_square(torch.stack([student, student_twin]) - (teacher + teacher_twin).detach() / 2)

@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from cfvision.audit import read_predictions
-from cfvision.audit.result import audit_pairs
+from cfvision.audit.result import AuditResult, audit_pairs
 from cfvision.config.migrations import format_1_part_versions, later_corrections, upgrade_info, upgrade_settings
 from cfvision.config.presets import Settings, read_yaml
 from cfvision.config.settings import validate
@@ -156,7 +156,7 @@ class RunFolder:
             )
         return frame
 
-    def audit(self, split: str = "test", intervals: bool = True, **keywords: Any) -> dict[str, Any]:
+    def audit(self, split: str = "test", intervals: bool = True, **keywords: Any) -> AuditResult:
         """Measure a split's saved predictions. `keywords` are those of `audit`."""
         notes = [*self.corrections(), *self.record.notes, *self.record.pair_notes]
         quality = self.record.data if split == "test" else {}
@@ -181,7 +181,7 @@ def audit_frame(
     quality: Settings | None = None,
     intervals: bool = True,
     **keywords: Any,
-) -> dict[str, Any]:
+) -> AuditResult:
     """Audit predictions whose classes and groups are known, beside their `pair_quality`. `keywords` are `audit`'s."""
     keywords = schema_keywords(schema) | keywords
     return audit_pairs(frame, with_screening(quality or {}), notes=notes, intervals=intervals, **keywords)

@@ -86,7 +86,7 @@ def current_audit(
     schema = folder.schema()
     columns, values = schema.group_columns, schema.group_values
     if result["regrouped"]:
-        columns, values = result["group_columns"], [[group] for group in result["groups"]]
+        columns, values = result["group_columns"], result["group_values"]
     result |= describe_data(folder.settings()["data"]["name"], split, schema.target, columns, values)
     # What the run's parts reported is for its own groups, with no weights.
     result["achieved"] = {} if result["regrouped"] or result["weight"] else folder.achieved()

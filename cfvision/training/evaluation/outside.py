@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from cfvision.audit.page import AuditFolder, Gallery, describe_data
-from cfvision.audit.result import encode
+from cfvision.audit.result import AuditResult, encode
 from cfvision.config.settings import merge, validate
 from cfvision.data.batches.batch import labels
 from cfvision.data.inputs.sources import ImageSource
@@ -55,7 +55,7 @@ def audit_model(
     decimal: str | None = None,
     transform: Callable[[Image.Image], Any] | str | None = None,
     **settings: Any,
-) -> dict[str, Any]:
+) -> AuditResult:
     """Measure a model's accuracy and fairness on a data set, as `cfvision audit --model` does.
 
     Args:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cfvision.audit.display import LEADING, amount_text, figure_text, sentence, warnings
+from cfvision.audit.display import LEADING, achieved_table, sentence, warnings
 from cfvision.audit.flags import quality_notes
-from cfvision.audit.glossary import ENDS, bound_split, cell_name, label, meaning, named, scale
+from cfvision.audit.glossary import cell_name, figure_text, label, meaning, named, scale
 from cfvision.audit.verdict import edit_sentences, verdict
 from cfvision.errors import some
 from cfvision.training.config import RunConfig
@@ -113,17 +113,9 @@ def _audit(result: Mapping[str, Any]) -> list[str]:
 
 
 def _bounds(achieved: dict[str, dict[str, float | None]]) -> list[str]:
-    """What the parts reported. A bound stands only under the split where it is imposed."""
-    splits = [split for split in ("train", "val", "test") if split in achieved]
-
-    def text(name: str, split: str) -> str:
-        value, low, high = (achieved[split].get(name + end) for end in ("", *ENDS))
-        if value is None or bound_split(name) not in (None, split):
-            return ""
-        return amount_text(value) + ("" if low is None else f" ({amount_text(low)} to {amount_text(high)})")
-
-    names = [name for name in achieved["test"] if not name.endswith(ENDS)]
-    rows = [(name, *(text(name, split) for split in splits), meaning(name)) for name in names]
+    """What the parts reported."""
+    shown = achieved_table(achieved)
+    splits, rows = shown.header[1:], [(*row, meaning(row[0])) for row in shown.rows]
     numeric = [False, *[True] * len(splits), False]
     return ["## Bounds and achieved values", table(["Figure", *splits, "Meaning"], rows, numeric)] if rows else []
 
