@@ -60,7 +60,12 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
     """Describe each setting that differs, as `name: stored, now asked`."""
     old, new = flatten(stored), flatten(asked)
-    return [f"{name} was {old.get(name)}, now {new.get(name)}" for name in old | new if old.get(name) != new.get(name)]
+
+    def shown(value: Any) -> Any:
+        return "the default" if value is None else value
+
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return [f"{name} was {shown(old.get(name))}, now {shown(new.get(name))}" for name in changed]
 
 
 class _Loader(yaml.SafeLoader):

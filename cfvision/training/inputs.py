@@ -11,7 +11,7 @@ import PIL
 from cfvision.data.batches.augment import mirrored
 from cfvision.data.batches.batch import Readers
 from cfvision.data.inputs.cache import MappedArray, cached_array
-from cfvision.data.inputs.sources import Reader, Rows, Source, array_hash
+from cfvision.data.inputs.sources import Files, Reader, Rows, Source, array_hash
 from cfvision.data.loading import load_manifest
 from cfvision.data.manifest import Manifest
 from cfvision.data.pairs.attach import PLACEBOS, attach_pairs
@@ -30,6 +30,7 @@ NAMES = {
     "g": "pairs with G changed",
     "noop": "no-change pairs",
 }
+_CHECKED_PAIRS: set[str] = set()  # A table's runs share their pairs, and the check takes as long as a head's training.
 
 
 def run_manifest(config: RunConfig) -> Manifest:
@@ -47,7 +48,10 @@ def run_fingerprint(config: RunConfig, manifest: Manifest) -> dict[str, str]:
 def open_readers(manifest: Manifest, side: int) -> Readers:
     """Check every image, and read them at this side."""
     readers = _each_source(manifest, lambda source, _: source.reader(side))
-    require_one_geometry(manifest, side)
+    in_files = any(isinstance(twins.edited, Files) for twins in manifest.twins.values())
+    if in_files and (key := stable_hash(manifest.fingerprint, side)) not in _CHECKED_PAIRS:
+        require_one_geometry(manifest, side)
+        _CHECKED_PAIRS.add(key)
     return readers
 
 
