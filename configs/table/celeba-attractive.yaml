@@ -12,10 +12,10 @@ scales:
   small:
     backbones:
       dinov2-small: {backbone: {name: facebook/dinov2-small, frozen: true}}
-    methods:  # Each has three tries.
+    methods:  # Each has three grid points.
       erm: {grid: &rates {optimizer.lr: [5.0e-4, 1.0e-3, 2.0e-3]}, select: {at_most: {}}}
       jtt: {grid: {loss.weight: [1.5, 2, 3]}}
-      afr: {grid: {rules.afr.gamma: [1, 2, 4]}}
+      afr: {grid: {rules.afr.gamma: [2, 3, 4]}}
       fscl: {grid: &temperatures {terms.fscl.temperature: [0.03, 0.1, 0.3]}}
       fscl-unnormalised: {method: fscl, terms.fscl.normalise: false, grid: *temperatures}
       group-dro: {grid: {loss.rate: [0.001, 0.01, 0.1]}}

@@ -181,10 +181,10 @@ def test_afr_by_hand_on_the_samples_that_training_never_sees(ready, labelled):
 
     logits, target = torch.full((6, 2), torch.nan), torch.zeros(6, dtype=torch.int64)
     logits[held], target[held] = torch.tensor([[1.0, 1], [1, 1], [1, 3]]).log(), torch.tensor([0, 0, 1])
-    rule = ready(AutomaticReweighting(gamma=4 * math.log(2), ridge=1e3, share=0.5), width=1)
+    rule = ready(AutomaticReweighting(gamma=4 * math.log(2), ridge=200, share=0.5), width=1)
     rule.fit(Outputs(logits, torch.full((6, 1), 2.0)), labelled([-1] * 6, target))
     # exp(−γp) / n is 1/8 for each, and so w is 1/3. The second logit's gradient is (1/2 + 1/2 − 1/4) / 3 = 1/4.
-    # Under so strong a ridge, the bias moves by −(1/4) / 2λ, and the slope by twice that.
+    # λ is 200 (2² + 1). Under so strong a ridge, the bias moves by −(1/4) / 2λ, and the slope by twice that.
     moved = rule(Outputs(torch.zeros(1, 2), torch.ones(1, 1)), torch.tensor([-1]), {}).logits
     assert moved[0].tolist() == pytest.approx([3 / 8e3, -3 / 8e3], rel=2e-3)
 

@@ -126,13 +126,14 @@ class AutomaticReweighting(Rule):
     p is the trained model's probability of the label and n_y counts the held-out samples of its class.
 
     Departures: the problem is solved to its end, where the authors stop early by the worst group's validation accuracy.
-    φ − φ₀ reads the backbone's features, also beside a head with a hidden layer.
+    So λ has to restrain it alone, and follows the features' scale. φ − φ₀ reads the backbone's features, also
+    beside a head with a hidden layer.
 
     Paper: https://arxiv.org/abs/2306.11074
 
     Args:
         gamma: γ. Choose it, and `ridge`, on validation data.
-        ridge: λ.
+        ridge: λ, as a share of the features' mean squared norm.
         share: That of the sampler `HoldOut`, which keeps these samples out of training.
     """
 
@@ -141,7 +142,7 @@ class AutomaticReweighting(Rule):
     fitted_on = "train"
     change: Tensor
 
-    def __init__(self, gamma: NonNegativeFloat = 2.0, ridge: PositiveFloat = 0.1, share: OpenShare = 0.2) -> None:
+    def __init__(self, gamma: NonNegativeFloat = 2.0, ridge: PositiveFloat = 0.004, share: OpenShare = 0.2) -> None:
         super().__init__()
         self.gamma, self.ridge, self.share = gamma, ridge, share
 
@@ -158,9 +159,10 @@ class AutomaticReweighting(Rule):
             inputs = functional.pad(outputs.features[rows].double(), (0, 1), value=1)
             confidence = logits.softmax(dim=1)[torch.arange(len(rows)), target]
             weights = (-self.gamma * confidence - target.bincount()[target].log()).softmax(dim=0)
+            ridge = self.ridge * inputs.square().sum(dim=1).mean()
 
             def loss(change: Tensor) -> Tensor:
-                return weights @ sample_losses(logits + inputs @ change, target) + self.ridge * change.square().sum()
+                return weights @ sample_losses(logits + inputs @ change, target) + ridge * change.square().sum()
 
             self.change = minimise(loss, self.change.shape).float()
 
