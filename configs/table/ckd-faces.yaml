@@ -20,13 +20,13 @@ edits:  # One editor, which learns from CelebA, serves both.
 scales:
   small:
     data:
-      celeba: {data.subsample: {train: 10000}, image_size: 64}
-      lfw: {image_size: 80}  # Its faces fill less of the image.
+      celeba: {data.subsample: {train: 10000}, image_size: 96}
+      lfw: {image_size: 112}  # Its faces fill less of the image.
     settings: {epochs: 2}
     notes:
       - &published The published figures are of ResNet-18 from scratch at 224 px, with InstructPix2Pix's edits, reviewed
         test pairs and weights chosen from grids. These start from pretrained weights, and no weight was tuned.
-      - They are at 64 px on CelebA and 80 px on LFW, after two epochs.
+      - They are at 96 px on CelebA and 112 px on LFW, after two epochs.
   full:
     data: [celeba, lfw]
     seeds: [0, 1, 2]
