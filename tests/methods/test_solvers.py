@@ -129,6 +129,7 @@ def test_odds_and_cd_are_bounded_together(command, method, tmp_path):
         (["--method", "alm+ghost"], "cannot stack"),
         (["--method", "ghost", "--solver.max_batch", 16], "twice"),
         (["--method", "mfd", "--backbone.frozen", "true"], "does nothing"),
+        (["--method", "ckd", "--terms.ckd.match", "features", "--backbone.frozen", "true"], "Match the logits"),
     ],
 )
 def test_refusals_come_before_training(command, words, message, tmp_path):

@@ -116,7 +116,7 @@ def _require_same(folder: EditorFolder, data: TrainingSet) -> None:
     if not folder.started:
         require_vacant(folder.path, REGION, SAMPLES, SHEETS, folder.weights.name, folder.critic.name, "last.ckpt")
     elif changed := differences(folder.info().identity, data.identity):
-        changes = some(change.replace("None", "the default") for change in changed)
+        changes = some(changed)
         raise UserError(f"{folder.path} holds an editor with other settings: {changes}. Choose another --out.")
 
 

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cfvision.data.batches.batch import Batch
+from cfvision.errors import UserError
 from cfvision.functional import ckd_loss
-from cfvision.methods.parts import Term
+from cfvision.methods.parts import Problem, Term
 from cfvision.models.task import Outputs, Task
 
 
@@ -39,6 +40,10 @@ class CounterfactualDistillation(Term):
     def setup(self, task: Task) -> None:
         if self.match != "logits" and task.widths[self.match] != task.teacher_widths[self.match]:
             self.adapter = nn.Linear(task.widths[self.match], task.teacher_widths[self.match])
+
+    def prepare(self, problem: Problem) -> None:
+        if self.match != "logits" and problem.model.backbone.frozen:
+            raise UserError(f"Matching the {self.match} does nothing with backbone.frozen. Match the logits.")
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
         assert outputs.teacher is not None
