@@ -242,8 +242,8 @@ class Plan:
         return config.model_copy(update={"pairs": [folder for folder in config.pairs if folder not in self.edits]})
 
     def _teacher(self, student: RunConfig, readable: bool) -> Job:
-        """Students that differ only in their parts' settings, as in a grid, have one teacher."""
-        key = student.model_dump_json(exclude=set(METHOD_SETTINGS) - {"method", "teacher"})
+        """Students that differ only in parts other than the head, as in a grid, have one teacher."""
+        key = student.model_dump_json(exclude=set(METHOD_SETTINGS) - {"method", "teacher", "head"})
         if key not in self._teachers:
             self._teachers[key] = self.add(teacher_config(student), readable=readable)
         return self._teachers[key]

@@ -38,6 +38,7 @@ DEFAULT_PARTS = {
     "loss": {"class_path": "cfvision.methods.MeanLoss"},
     "solver": {"class_path": "cfvision.methods.Descent"},
 }
+HEAD_SHAPE = ("hidden", "dropout")  # These describe the network, and so outlast a change of method.
 IMPORTED = "cfvision.models.Imported"
 # Resampling would blur injected noise at evaluation but not in training, and a flip would mirror it.
 INJECTED = {"augment": {"crop": 1.0, "flip": False}}
@@ -132,6 +133,7 @@ def _without(saved: Settings, choices: Mapping[str, str]) -> Settings:
     if "backbone" in choices:
         coming = {key: value for key, value in coming.items() if key not in _own_schedule(saved, brought)}
     shared = flatten({name: value for name, value in saved.items() if name not in replaced})
+    shared |= {f"head.{name}": saved["head"][name] for name in HEAD_SHAPE if saved["head"].get(name)}
     return {key: value for key, value in shared.items() if key not in coming and (key, value) not in brought.items()}
 
 

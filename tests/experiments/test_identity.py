@@ -81,6 +81,13 @@ def test_a_corrected_part_retrains_its_runs_and_their_students(write_table, monk
     assert changed(before, names(table)) == set(rows)
 
 
+def test_each_student_has_the_erm_run_of_its_own_head_as_its_teacher(write_table, tmp_path):
+    rows = {f"{name} {width}": {"method": name, "head.hidden": width} for name in ("erm", "jtt") for width in (0, 8)}
+    plan = Plan.of(load_table(str(write_table({"epochs": 1}, methods=rows)), "small"), {}, tmp_path, out=tmp_path)
+    jobs = {trial.method: job for trial, job in plan.cells}
+    assert [jobs["jtt 0"].teacher, jobs["jtt 8"].teacher] == [jobs["erm 0"].name, jobs["erm 8"].name]
+
+
 def test_the_precision_really_used_counts_and_a_begun_table_keeps_it(write_table, tmp_path, command, monkeypatch):
     table = write_table(methods=["erm"])
     monkeypatch.setattr(machine, "has_bfloat16", lambda device: False)

@@ -32,7 +32,7 @@ def test_resolved_settings_resolve_to_themselves(method):
 
 
 def test_a_teacher_is_the_erm_run_of_the_same_settings():
-    shared = {"data": "celeba", "epochs": 3, "seed": 2, "optimizer.lr": 0.01}
+    shared = {"data": "celeba", "epochs": 3, "seed": 2, "optimizer.lr": 0.01, "head.hidden": 8}
     assert teacher_config(resolve(shared, {"method": "balanced+ckd"})) == resolve(shared)
     other = resolve(shared, {"method": "ckd", "backbone": "swin-t", "teacher.backbone": "resnet18"})
     assert teacher_config(other) == resolve(shared)
@@ -49,6 +49,8 @@ def test_a_teacher_of_another_backbone_takes_that_backbones_rate():
         ({}, {"method": ["balanced", "aug"]}),
         ({"method": "ckd"}, {"method": ["erm"]}),
         ({"method": "sensei"}, {"method": ["cp"]}),
+        ({"head.hidden": 8, "head.dropout": 0.5}, {"method": ["fairness-layer"]}),
+        ({"method": "fscl", "backbone.frozen": True}, {"method": ["erm"]}),
         ({"method": "cp", "terms.cp.weight": 2, "data.samples": 50}, {"method": ["CP"], "data": "Portraits"}),
         ({}, {"backbone": "vit-b16"}),
         ({"backbone": "vit-b16"}, {"backbone": "resnet56"}),
