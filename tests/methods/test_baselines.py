@@ -189,17 +189,20 @@ def test_afr_by_hand_on_the_samples_that_training_never_sees(ready, labelled):
     assert moved[0].tolist() == pytest.approx([3 / 8e3, -3 / 8e3], rel=2e-3)
 
 
-@pytest.mark.parametrize(("normalise", "expected"), [(True, -3), (False, -8 / 3)])
-def test_fscl_by_hand(ready, labelled, normalise, expected):
-    """Over τ, similarities are 2 along an axis, 0 across and −2 against it. Each term is s_in − s_ip.
+@pytest.mark.parametrize("normalise", [True, False])
+def test_fscl_by_hand(ready, labelled, normalise):
+    """Over τ, similarities are 2 along an axis, 0 across and −2 against it.
 
-    The first two anchors have −4 with each other, and −2 with both of the next two, which have no negative. The fifth
-    has no positive, and the last no group. By group, an anchor's mean is −3; by sample, −8/3.
+    The first three anchors have negatives at −2 and 0, two positives of their own group at 2, and one of the other at
+    0. That one has no negative. The next two are each other's positive at 0, and have three negatives, at −2 for one
+    and at 0 for the other. The last sample has no group.
     """
-    embeddings = torch.tensor([[1.0, 0], [3, 0], [0, 1], [0, 1], [-1, 0], [1, 1]])
-    batch = labelled([0, 0, 1, 1, 0, -1], [0, 0, 0, 0, 1, 1])
+    embeddings = torch.tensor([[1.0, 0], [3, 0], [2, 0], [0, 1], [-1, 0], [0, 1], [1, 1]])
+    batch = labelled([0, 0, 0, 1, 0, 0, -1], [0, 0, 0, 0, 1, 1, 1])
+    first, next_two = math.log(math.exp(-2) + 1), math.log(3) - 1
+    expected = ((first - 2) + first + next_two) / 3 if normalise else (3 * (first - 4 / 3) + 2 * next_two) / 5
     term = ready(FairContrastive(temperature=0.5, normalise=normalise))
-    assert term(Outputs(torch.zeros(6, 2), extras={"embedding": embeddings}), batch).item() == pytest.approx(expected)
+    assert term(Outputs(torch.zeros(7, 2), extras={"embedding": embeddings}), batch).item() == pytest.approx(expected)
 
 
 def test_fscls_classifier_does_not_train_its_representation(ready):

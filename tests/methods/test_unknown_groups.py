@@ -18,6 +18,7 @@ from cfvision.methods.cells import cell_members
 from cfvision.methods.terms.sensei import sensitive_subspace
 from cfvision.models.layer_heads import Projected
 from cfvision.models.task import Outputs, Task
+from cfvision.training import run
 from cfvision.training.datamodule import FairDataModule
 from cfvision.training.inputs import run_manifest
 from cfvision.training.method import Method, describe_task, require_shown_groups
@@ -264,6 +265,15 @@ def test_a_twin_needs_a_group_only_if_its_original_has_one(portraits):
     require_shown_groups(hidden)
     with pytest.raises(UserError, match="40 edits show an unknown one"):
         require_shown_groups(replace(portraits, twins=hidden.twins))
+
+
+@pytest.mark.slow
+def test_jtt_and_afr_learn_the_same_from_no_groups(tmp_path):
+    config = resolve(TINY, {"method": "jtt+afr", "epochs": 2, "batch_size": 16})
+    known = run_manifest(config)
+    hidden = hide(known, (known.frame["split"] != "test").to_numpy())
+    runs = [run.train(config, tmp_path / name, data) for name, data in {"known": known, "hidden": hidden}.items()]
+    pd.testing.assert_frame_equal(*(folder.read_predictions("test") for folder in runs), check_exact=True)
 
 
 def built(settings, manifest):
