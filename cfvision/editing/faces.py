@@ -80,9 +80,14 @@ class Frame:
 
 
 def face_frame(image: Image.Image, face: Ellipse | None) -> Frame | None:
-    """The frame of a photograph's face: the data set's own if it is aligned, or else that of the most central face."""
+    """The frame of a photograph's face, or of the most central one."""
+    return next(iter(_face_frames(image, face)), None)
+
+
+def _face_frames(image: Image.Image, face: Ellipse | None) -> list[Frame]:
+    """The faces that its labels may describe: the data set's own frame, the face in the middle, or else all."""
     if isinstance(face, Faces) and face.frame:
-        return Frame.central(image).part(*face.frame)
+        return [Frame.central(image).part(*face.frame)]
     detector, predict = landmark_models()
     if not hasattr(_thread, "detector"):  # A detector keeps the image that it scans, so threads cannot share one.
         _thread.detector = deepcopy(detector)
@@ -90,12 +95,12 @@ def face_frame(image: Image.Image, face: Ellipse | None) -> Frame | None:
         scale = side / max(image.size)
         size = max(1, round(scale * image.width)), max(1, round(scale * image.height))
         pixels = np.asarray(image.convert("L").resize(size, Image.Resampling.BICUBIC))
-        if boxes := _thread.detector(pixels):
-            box = min(boxes, key=lambda box: abs(_point(box.center()) - complex(*size) / 2))
-            points = np.array([_point(part) for part in predict(pixels, box).parts()])
-            edge, corner = np.polyfit(LANDMARKS, points / scale, 1)
-            return Frame(complex(corner), complex(edge))
-    return None
+        if boxes := sorted(_thread.detector(pixels), key=lambda box: abs(_point(box.center()) - complex(*size) / 2)):
+            boxes = boxes[:1] if boxes[0].contains(size[0] // 2, size[1] // 2) else boxes
+            points = [np.array([_point(part) for part in predict(pixels, box).parts()]) / scale for box in boxes]
+            fits = [np.polyfit(LANDMARKS, found, 1) for found in points]
+            return [Frame(complex(corner), complex(edge)) for edge, corner in fits]
+    return []
 
 
 def require_detector(face: Ellipse | None) -> None:
@@ -108,18 +113,18 @@ def aligned_face(image: Image.Image, face: Ellipse | None, side: int) -> tuple[F
     """The frame of a photograph's face, and its crop.
 
     Raises:
-        Unsuitable: There is no face, or an edit would spoil it.
+        Unsuitable: There is no face, the labels may be of another, or an edit would spoil it.
     """
-    frame = face_frame(image, face)
-    if frame is None:
-        raise Unsuitable("no face found")
-    crop = frame.crop(image, side)
+    frames = _face_frames(image, face)
+    if len(frames) != 1:
+        raise Unsuitable("several faces, and none in the middle" if frames else "no face found")
+    crop = frames[0].crop(image, side)
     grey = np.asarray(crop.convert("L").resize((64, 64), Image.Resampling.LANCZOS), float)
     if eye_brightness(grey) < DARKEST_EYES:
         raise Unsuitable("sunglasses, or eyes in shadow")
     if is_profile(grey):
         raise Unsuitable("a profile, or a covered face")
-    return frame, crop
+    return frames[0], crop
 
 
 def eye_brightness(grey: NDArray[np.floating]) -> float:

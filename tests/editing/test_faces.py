@@ -68,6 +68,16 @@ def test_the_frame_follows_a_face_that_is_turned_enlarged_and_moved(portraits):
         assert abs(moved.corner + moved.edge * (0.5 + 0.5j) - centre) < 0.03 * abs(moved.edge)
 
 
+def test_of_several_faces_only_one_in_the_middle_is_edited(portraits):
+    canvas = Image.new("RGB", (750, 250))
+    canvas.paste(portraits[0], (0, 0))
+    canvas.paste(portraits[1], (500, 0))
+    with pytest.raises(Unsuitable, match="several faces"):
+        aligned_face(canvas, None, 64)
+    canvas.paste(portraits[2], (250, 0))
+    assert 250 < aligned_face(canvas, None, 64)[0].corner.real < 375
+
+
 def test_threads_find_the_faces_that_one_finds(portraits):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(face_frame, portraits, [None] * 40)) == [face_frame(image, None) for image in portraits]
