@@ -36,7 +36,7 @@ PIX2PIX = EditorKind("cfvision.editing.pix2pix.InstructPix2Pix", batch_sizes=(1,
 LEARNED = EditorKind(
     LEARNED_EDITOR,
     defaults={"size": None, "steps": 1, "edits": [], "placebo": None},
-    unused=("text_guidance", "placebo", *ONE_GUIDANCE),
+    unused=("text_guidance", "placebo", "safety_checker", *ONE_GUIDANCE),
     precision="float32",
     batch_sizes=(64, 64),
 )

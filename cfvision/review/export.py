@@ -19,6 +19,7 @@ from cfvision.data.datasets.lfw import image_path
 from cfvision.data.pairs import authors
 from cfvision.data.pairs.folder import FORMAT, INFO, SIDES, TABLE, PairFolder
 from cfvision.data.pairs.quality import copy_screening
+from cfvision.editing.kinds import kind_of
 from cfvision.errors import UserError, fold
 from cfvision.review.pairs import CELL_COLUMNS, LABELS, PairSet
 from cfvision.review.status import summarise
@@ -48,7 +49,7 @@ def export(pairs: PairSet, out: Path) -> dict[str, Any]:
     """Write the folder whole or not at all, and return the `review` section of its `pairs.json`."""
     require_vacant(out)
     snapshot = _anonymous(take_snapshot(pairs))
-    info = _without_paths(pairs.info)
+    info = _public_info(pairs.info)
     review = summarise(snapshot)
     if not review["kept"]:
         raise UserError(f"There is no kept pair to export from {pairs.path}. {headline(review)}")
@@ -79,11 +80,12 @@ def _anonymous(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, votes=votes, people=[person._replace(name=names[person.name]) for person in people])
 
 
-def _without_paths(info: dict[str, Any]) -> dict[str, Any]:
-    """`pairs.json` with a local editor's folder cut to its name. Its revision identifies the weights."""
+def _public_info(info: dict[str, Any]) -> dict[str, Any]:
+    """`pairs.json` with only the settings that its editor uses, and a local editor's folder cut to its name."""
     recipe = info.get("recipe")
     if isinstance(recipe, dict) and "editor" in recipe:
-        return info | {"recipe": recipe | {"editor": _editor_name(str(recipe["editor"]))}}
+        used = {name: recipe[name] for name in recipe if name not in kind_of(recipe.get("editor_class", "")).unused}
+        return info | {"recipe": used | {"editor": _editor_name(str(recipe["editor"]))}}
     return info
 
 

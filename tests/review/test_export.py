@@ -7,7 +7,8 @@ from PIL import Image
 
 from cfvision.data.loading import data_preset, load_manifest
 from cfvision.data.pairs.attach import attach_pairs
-from cfvision.data.pairs.folder import PairFolder
+from cfvision.data.pairs.folder import LEARNED_EDITOR, PairFolder
+from cfvision.editing.recipe import Recipe
 from cfvision.errors import UserError
 from cfvision.review.pairs import PairSet
 from cfvision.utils.files import file_hash
@@ -123,6 +124,16 @@ def test_a_folder_from_the_editor(load, command, status, tmp_path):
     assert "turn the man into a woman" in (out / "DATASHEET.md").read_text(encoding="utf-8")
     assert not any(bytes(tmp_path) in file.read_bytes() for file in out.glob("*.*"))
     assert PairFolder.open(out).kept() == {ids[3]}
+
+
+def test_the_datasheet_gives_a_learned_editor_no_guidance_or_safety_checker(folder, load, command, tmp_path):
+    recipe = Recipe(editor="faces", editor_class=LEARNED_EDITOR, edits=[], strength=0.9).model_dump(mode="json")
+    (folder / "pairs.json").write_text(json.dumps({"format": 2} | PairFolder.open(folder).info | {"recipe": recipe}))
+    load(folder, {PairSet(folder).table.index[0]: "+++"})
+    command("review", "export", folder, "--out", tmp_path / "out")
+    sheet = (tmp_path / "out" / "DATASHEET.md").read_text(encoding="utf-8")
+    assert "strength: 0.9" in sheet
+    assert not any(word in sheet for word in ("_guidance", "scheduler", "safety_checker"))
 
 
 def test_an_audit_is_told_how_far_the_review_got(make_folder, load, command, tmp_path):
