@@ -60,6 +60,17 @@ def test_it_learns_three_groups_and_keeps_the_target_and_all_outside_its_region(
     assert Image.open(editor / "sheets" / "step-000250.png").height > 6 * 96
 
 
+def test_a_grey_photograph_stays_grey(editor, tinted, tmp_path, command):
+    grey, out = shutil.copytree(tinted, tmp_path / "grey"), tmp_path / "pairs"
+    for number in range(84, 120):
+        Image.open(grey / f"{number}.png").convert("L").save(grey / f"{number}.png")
+    command("edit", *data(grey), "--editor", editor, "--framed-alike", "--out", out, "--split", "test")
+    table = pd.read_csv(out / "pairs.csv")
+    before, after = (np.stack([Image.open(out / name) for name in table[side]]) for side in ("factual", "edited"))
+    assert (after != before).any()
+    assert not np.ptp(after, axis=-1).any()
+
+
 def test_a_resumed_fit_ends_as_an_undisturbed_one_and_reads_no_held_out_image(tinted, tmp_path, command, monkeypatch):
     monkeypatch.setattr(fit, "STEPS_PER_EPOCH", 2)
     command("fit-editor", *data(tinted), *QUICK, "--out", tmp_path / "whole")

@@ -145,6 +145,8 @@ class LearnedEditor:
         window = torch.from_numpy(pixels[top:bottom, left:right])
         inside = (grid.abs() <= 1).all(dim=-1)
         edited = change.scaled(inside).apply(window.permute(2, 0, 1)[None] / 127.5 - 1, blur)
+        if (window == window[..., :1]).all():  # Colour would tell the edit of a grey photograph from its original.
+            edited = edited.mean(dim=1, keepdim=True)
         window.copy_(((edited[0].permute(1, 2, 0) + 1) * 127.5).round().clamp(0, 255))
         return Image.fromarray(pixels)
 
