@@ -38,7 +38,8 @@ scales:
     notes:
       - &published The published figures are of ResNet-18 from scratch, on all of CelebA. Ours start from pretrained
         weights. For SupCon, which seeks no fairness, the same source gives an accuracy of 80.5 at a mean gap of 30.5.
-      - Here the backbone is frozen, and a head with one hidden layer learns from 9,000 images of 98 px.
+      - Here the backbone is frozen, and a head with one hidden layer learns from 9,000 images of 98 px. So fscl is
+        weaker than in its paper, and afr adds a linear correction to the head.
       - &label Attractive is a subjective label, which is used because its bias is strong. The editor has not learned to
         keep it, so an edit may change more than the group.
   full:
