@@ -100,7 +100,7 @@ def test_the_readme(command):
         "reproduce demo": f"--data.samples 120 {TINY_RUN} --fit.steps 2 --fit.width 4 --only erm",
         "audit": "--model.size 32",
         "fit-editor": TINY_EDITOR,
-        "train": f"{TINY_RUN} --image-size 24",
+        "train": f"{TINY_RUN} --model.size 32",
         "reproduce cifar10b": f"--root . --data.download false {TINY_RUN} --backbone.widths [4] --only erm",
     }
     run_page(command, "README.md", shrink)
