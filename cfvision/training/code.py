@@ -32,9 +32,10 @@ def network_code(network: nn.Module) -> list[object]:
     """What a network's weights do not say of the layers that a user wrote: their code and their plain attributes."""
     found: list[object] = []
     for layer in network.modules():
-        if type(layer).__module__.partition(".")[0] not in LIBRARIES:
+        kind: type = type(layer)
+        if kind.__module__.partition(".")[0] not in LIBRARIES:
             plain = {name: value for name, value in vars(layer).items() if isinstance(value, CONSTANTS)}
-            found.append([code_hash(type(layer)), plain | {"training": False}])
+            found.append([code_hash(kind), plain | {"training": False}])
     return found
 
 

@@ -66,7 +66,8 @@ class Teacher:
             return
         slots, parts, used = torch.zeros(looks, 2, len(maker.manifest), dtype=torch.int64), [], 0
         for view in views:
-            for flip, read in enumerate([view.read, partial(mirrored, view.read)][:looks]):
+            for flip in range(looks):
+                read = partial(mirrored, view.read) if flip else view.read
                 parts.append(infer(model, read, view.positions, view.group, self.keep, size))
                 slots[flip, view.twin, view.owners] = used + torch.arange(len(view.owners))
                 used += len(view.owners)
