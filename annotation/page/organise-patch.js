@@ -38,9 +38,9 @@ function update(old, node) {
 function updateText(node, data) {
   const [before, after] = [node.data, data].map((text) => text.split(/(?= )/));
   let end = node.length;
-  if (before.length !== after.length) return node.replaceData(0, end, data);
-  for (let word = before.length - 1; word >= 0; word--) {
-    end -= before[word].length;
-    if (before[word] !== after[word]) node.replaceData(end, before[word].length, after[word]);
+  for (let word = Math.max(before.length, after.length) - 1; word >= 0; word--) {
+    const [old, fresh] = [before[word] ?? "", after[word] ?? ""];
+    end -= old.length;
+    if (old !== fresh) node.replaceData(end, old.length, fresh);
   }
 }
