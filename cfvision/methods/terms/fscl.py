@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from cfvision.data.batches.batch import Batch
 from cfvision.errors import UserError
-from cfvision.methods.cells import cell_members, masked_means, with_known_group
+from cfvision.methods.cells import cell_members, masked_means
 from cfvision.methods.parts import Problem, Term
 from cfvision.models.heads import Head
 from cfvision.models.task import Outputs, Task
@@ -72,12 +72,12 @@ class FairContrastive(Term):
             raise UserError("FSCL needs the head Probe and, on a frozen backbone, a head.hidden above 0 to train.")
 
     def forward(self, outputs: Outputs, batch: Batch) -> Tensor:
-        outputs, batch = with_known_group(outputs, batch)
         embeddings = functional.normalize(outputs.extras[EMBEDDING])
         similarity = embeddings @ embeddings.T / self.temperature
         same_class, same_group = batch.target[:, None] == batch.target, batch.group[:, None] == batch.group
-        negative = same_group & ~same_class
-        positive = (same_class & negative.any(dim=1, keepdim=True)).fill_diagonal_(False).float()
+        known = batch.group >= 0
+        negative = same_group & ~same_class & known
+        positive = (same_class & known & negative.any(dim=1, keepdim=True)).fill_diagonal_(False).float()
         losses = similarity.masked_fill(~negative, -1e9).logsumexp(dim=1, keepdim=True) - similarity
         cells = cell_members(batch, *self.shape).flatten(1) if self.normalise else losses.new_ones(len(batch), 1)
         counts = positive @ cells  # (anchors, cells of positives)
