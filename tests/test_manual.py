@@ -44,8 +44,6 @@ def run_page(command, page, shrink):
     """Run a page's cfvision commands in order, each followed by its options in `shrink`. Return what they printed."""
     printed = {}
     for words in commands(page):
-        if words[0] == "demo":  # It takes no settings, so shrink the table that it runs.
-            words[:1] = ["reproduce", "demo", "--out", "runs/demo"]
         options = shrink.get(" ".join(words[:2]), shrink.get(words[0], ""))
         printed[words[0]] = command(*words, *options.split())
     return printed
@@ -97,7 +95,6 @@ def test_the_readme(command):
     write_own_data_and_model()
     write_cifar()
     shrink = {
-        "reproduce demo": f"--data.samples 120 {TINY_RUN} --fit.steps 2 --fit.width 4 --only erm",
         "audit": "--model.size 32",
         "fit-editor": TINY_EDITOR,
         "train": f"{TINY_RUN} --model.size 32",
@@ -108,7 +105,6 @@ def test_the_readme(command):
     before = json.loads(Path("audits/mine/audit.json").read_text(encoding="utf-8"))
     after = command.json("audit", "runs/fairer")
     assert before["n"] == after["n"] == after["pairs"] == 12
-    assert Path("runs/demo/report.html").exists()
     assert Path("runs/cifar10b/report.html").exists()
 
 
