@@ -101,10 +101,13 @@ def test_the_readme(command):
         "reproduce cifar10b": f"--root . --data.download false {TINY_RUN} --backbone.widths [4] --only erm",
     }
     run_page(command, "README.md", shrink)
+    small = f"--data.samples 120 {TINY_RUN} --fit.steps 2 --fit.width 4 --only erm"
+    command("reproduce", "demo", "--out", "runs/demo", *small.split())  # The table that `make demo` runs.
 
     before = json.loads(Path("audits/mine/audit.json").read_text(encoding="utf-8"))
     after = command.json("audit", "runs/fairer")
     assert before["n"] == after["n"] == after["pairs"] == 12
+    assert Path("runs/demo/report.html").exists()
     assert Path("runs/cifar10b/report.html").exists()
 
 

@@ -48,7 +48,8 @@ def test_files_give_the_runs_answers_without_cfvision(tmp_path, monkeypatch):
         run = train(data="portraits", backbone="resnet18", out=folder / "run", **tiny | settings)
         for name in "model.onnx", "model.pt2":
             about = export_run(run.path, folder / name, samples=4)
-        assert {path.name for path in folder.glob("[!.]*")} == {
+        assert {path.name for path in folder.iterdir()} == {
+            ".cfvision-written",
             "run",
             "model.onnx",
             "model.pt2",
